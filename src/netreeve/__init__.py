@@ -1,0 +1,1 @@
+"""A self-driving network controller."""

@@ -1,0 +1,3 @@
+from netreeve.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Make the outside match the plan."""

@@ -1,0 +1,1 @@
+"""FlowSpec, blackhole and diversion routes through ExaBGP."""

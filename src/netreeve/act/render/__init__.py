@@ -1,0 +1,1 @@
+"""Rules as text for other systems. Pure functions."""

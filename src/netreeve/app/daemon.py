@@ -1,0 +1,300 @@
+"""The running loop. It joins the engines, the supervisor, the journal and the actuators, and writes before it acts."""
+
+import asyncio
+import contextlib
+import sqlite3
+import time
+import traceback
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from netreeve.act.actuator import Actuator, Ledger
+from netreeve.act.nftables import Nftables
+from netreeve.act.notify import Tone
+from netreeve.app import parts
+from netreeve.app.announcer import Announcer, Event, with_states
+from netreeve.app.detection import Detection
+from netreeve.app.enforcement import Worker, build_actuators, may_act, unenforceable
+from netreeve.app.floods import Floods
+from netreeve.app.part import InForce, Part
+from netreeve.app.settings import Settings
+from netreeve.model.changes import Change
+from netreeve.model.errors import InputError
+from netreeve.model.incident import Expected, Finding, Incident, Rule, Surge
+from netreeve.model.proposal import MANUAL, Entry, Proposal
+from netreeve.store.files import owning
+from netreeve.store.journal import Journal
+from netreeve.supervise.safety import Safety
+from netreeve.supervise.supervisor import Now, Rules, Step, Supervisor
+
+MOST_UNWRITTEN, RESTART_PART_AFTER, PART_TIMEOUT = 20_000, 5.0, 10.0
+PAUSED, ACTUATORS = "paused", "actuators"
+T = TypeVar("T")
+
+
+def now() -> Now:
+    return Now(time.monotonic(), time.time())
+
+
+def last_actuators(journal: Journal) -> Settings:
+    kept = msgspec.json.decode(journal.notes("journal").read().get(ACTUATORS, b"{}"), type=Settings)
+    tables = {name: msgspec.convert(table, parts.module(name).Settings) for name, table in kept.parts.items()}
+    return msgspec.structs.replace(kept, parts=tables)
+
+
+class Daemon:
+    """Construct it inside `running`, or on a running event loop with a journal of your own."""
+
+    def __init__(self, settings: Settings, journal: Journal) -> None:
+        self.settings, self.state, self.journal = settings, settings.state_folder, journal
+        self.started_at = time.time()
+        self.announcer = Announcer(settings.notify.urls)
+        self._issued = Counter(journal.issued())
+        self._wake = asyncio.Event()
+        self._unwritten: list[Step] = []
+        self._findings: list[Incident | Surge] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        self.floods = Floods(self, lambda change: not self.refusal(change), self._take_findings)
+        self.parts: dict[str, Part] = {self.floods.name: self.floods}
+        for name, table in settings.parts.items():
+            self.parts[name] = parts.module(name).build(table, self)
+        self.sources = build_actuators(settings, self.ledger)
+        self.workers = {a.name: self.new_worker(a) for a in [*self.sources, *self.part_actuators()]}
+        self.supervisor = Supervisor(self.rules())
+
+    def part_actuators(self) -> list[Actuator]:
+        return [actuator for part in self.parts.values() for actuator in part.actuators]
+
+    def new_worker(self, actuator: Actuator) -> Worker:
+        return Worker(actuator, self._wake.set, self.alert)
+
+    def rules(self) -> Rules:
+        settings, actuators = self.settings, [worker.actuator for worker in self.workers.values()]
+        cannot = partial(unenforceable, actuators, settings.supervisor.allow_lasting)
+        return Rules(settings.supervisor, settings.modes, Safety(settings.protect, settings.unfiltered), cannot)
+
+    def refusal(self, change: Change) -> str | None:
+        return self.supervisor.refusal(change)
+
+    # What the parts call: see `part.Host`.
+
+    def propose(self, engine: str, proposals: Sequence[Proposal]) -> None:
+        self.supervisor.want(engine, proposals, now())
+        self._wake.set()
+
+    def next_id(self, letter: str) -> str:
+        self._issued[letter] += 1
+        return f"{letter}-{self._issued[letter]}"
+
+    def entries(self) -> list[Entry]:
+        return [tracked.entry for tracked in self.supervisor.open.values()]
+
+    def ledger(self, owner: str) -> Ledger:
+        return self.journal.notes(owner)
+
+    def alert(self, key: str, message: str | None) -> None:
+        self.announcer.alert(key, message)
+
+    def notify(self, title: str, body: str, tone: Tone) -> None:
+        self.announcer.notifier.send(title, body, tone)
+
+    def emit(self, event: str, body: object) -> None:
+        self.announcer.emit(event, body)
+
+    def report(self, incident: Incident) -> None:
+        self._findings.append(incident)
+        self.announcer.incident(
+            with_states(incident, [e for e in self.entries() if e.proposal.incident == incident.id])
+        )
+        self._wake.set()
+
+    async def ask(self, question: Callable[[Detection], T]) -> T:
+        return await self.floods.ask(question)
+
+    def part_for(self, proposal: Proposal) -> Part | None:
+        return self.floods if proposal.engine == MANUAL else self.parts.get(proposal.engine)
+
+    def _take_findings(self, findings: list[Finding], issued: dict[str, int]) -> None:
+        self._issued |= Counter(issued)
+        for finding in findings:
+            if isinstance(finding, Incident):
+                self.report(finding)
+            elif isinstance(finding, Surge):
+                self._findings.append(finding)
+                self.emit("surge", finding)
+            elif isinstance(finding, Rule) and finding.until is None:
+                self.announcer.issued_at[finding.id] = finding.since
+
+    def take_over(self) -> None:
+        """Reconcile with what the last run left in the journal."""
+        self.supervisor.paused = PAUSED in self.ledger("journal").read()
+        for entry in self.journal.open_entries():
+            self.supervisor.restore(entry, now())
+        self.supervisor.recheck(now())
+        for incident in self.journal.incidents(10_000, only_open=True):
+            incident.ended_at, incident.evidence = (
+                time.time(),
+                [*incident.evidence, "netreeve restarted before its end"],
+            )
+            self._findings.append(incident)
+
+    def note_actuators(self) -> None:
+        """Keep what it takes to withdraw their changes. BGP's go with the daemon, so its passwords are not kept."""
+        settings = self.settings
+        tables = {name: table for name, table in settings.parts.items() if self.parts[name].actuators}
+        with contextlib.suppress(sqlite3.Error):
+            kept = Settings(nftables=settings.nftables, hook=settings.hook, parts=tables)
+            self.ledger("journal").write(ACTUATORS, msgspec.json.encode(kept))
+
+    async def _clear_former_actuators(self) -> None:
+        """Undo the changes of actuators that the last run had and this one has not."""
+        former = build_actuators(last_actuators(self.journal), self.ledger)
+        names = {actuator.name for actuator in self.sources if not isinstance(actuator, Nftables)}
+        for actuator in (
+            a for a, source in former.items() if source not in self.sources.values() and a.name not in names
+        ):
+            if problem := await self.new_worker(actuator).retire():
+                self.alert(
+                    f"left:{actuator.name}", f"{actuator.name} is gone from the settings, but left changes: {problem}"
+                )
+
+    async def start(self) -> None:
+        await self._clear_former_actuators()
+        self.note_actuators()
+        self.take_over()
+        self.commit()
+        await self.floods.start(self._issued)
+        self._tasks = [asyncio.create_task(self._keep_running(name, work)) for name, work in self._work()]
+
+    def _work(self) -> list[tuple[str, Callable[[], Awaitable[None]]]]:
+        return [
+            ("supervisor", self._supervise),
+            ("measuring", self._measure),
+            *((n, p.run) for n, p in self.parts.items()),
+        ]
+
+    async def stop(self) -> list[str]:
+        """Withdraw everything. Returns what could not be."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._tasks:
+            for incident in await self.floods.open_incidents():
+                incident.ended_at, incident.evidence = (
+                    time.time(),
+                    [*incident.evidence, "netreeve stopped before its end"],
+                )
+                self._findings.append(incident)
+            self.supervisor.stop(now())
+            self.commit()
+        problems = await self.retire_workers() if self._tasks else []
+        if not self._tasks:  # a failed start leaves the last run's changes to their leases
+            await asyncio.gather(*(worker.abandon() for worker in self.workers.values()))
+        await self.floods.stop()
+        return problems
+
+    async def retire_workers(self) -> list[str]:
+        problems = await asyncio.gather(*(worker.retire() for worker in self.workers.values()))
+        return [f"{name}: {problem}" for name, problem in zip(self.workers, problems, strict=True) if problem]
+
+    def commit(self) -> None:
+        """Journal what the supervisor decided, and only then let the actuators see it. Withdrawals never wait."""
+        steps, alerts = self.supervisor.take()
+        self._unwritten += steps
+        try:
+            if self._unwritten or self._findings:
+                self.journal.record(self._unwritten, self._findings, self._issued)
+                self._unwritten, self._findings = [], []
+                self.alert("journal", None)
+        except sqlite3.Error as error:
+            self.alert("journal", f"cannot write the journal ({error}): no new change is made until it can")
+            self._trim_backlog()
+        unrecorded = {step.entry.id for step in self._unwritten if step.entry.note == "being applied"}
+        leases = [lease for lease in self.supervisor.leases() if lease.proposal.id not in unrecorded]
+        for worker in self.workers.values():
+            worker.follow(leases, may_act(worker.actuator, self.settings.supervisor.allow_lasting))
+        for step in steps:
+            self.announcer.entry(step.entry)
+        for alert in alerts:
+            self.alert(alert.key, alert.message)
+
+    def _trim_backlog(self) -> None:
+        del self._findings[:-MOST_UNWRITTEN]
+        if len(self._unwritten) > MOST_UNWRITTEN:
+            self._unwritten = list({step.entry.id: step for step in self._unwritten}.values())[-MOST_UNWRITTEN:]
+
+    def settle(self) -> None:
+        by_entry: dict[str, list[str]] = {}
+        for name, worker in self.workers.items():
+            for entry_id in worker.outcome.in_force:
+                by_entry.setdefault(entry_id, []).append(name)
+        self.supervisor.enforced(by_entry, now())
+        self.supervisor.step(now())
+        self.commit()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    async def _supervise(self) -> None:
+        while True:
+            self._wake.clear()
+            waiting = self.supervisor.to_rehearse()
+            outcomes = await asyncio.gather(*(self.rehearse(proposal) for proposal in waiting))
+            for proposal, outcome in zip(waiting, outcomes, strict=True):
+                self.supervisor.rehearsed(proposal.id, outcome, now())
+            self.settle()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.5 if self.supervisor.open or self._unwritten or self._findings else None):
+                    await self._wake.wait()
+
+    async def rehearse(self, proposal: Proposal) -> Expected | str:
+        part = self.part_for(proposal)
+        try:
+            return await asyncio.wait_for(part.rehearse(proposal), PART_TIMEOUT) if part else "its engine is off"
+        except Exception as error:  # what cannot be rehearsed is not done
+            return f"the rehearsal failed ({error!r})"
+
+    async def _measure(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            changes: dict[Part, list[InForce]] = {}
+            for entry in self.entries():
+                if entry.running and (part := self.part_for(entry.proposal)):
+                    outcomes = {name: worker.outcome.in_force for name, worker in self.workers.items()}
+                    counts = {name: held[entry.id] for name, held in outcomes.items() if entry.id in held}
+                    changes.setdefault(part, []).extend([InForce(entry, counts)] * bool(counts or entry.verdict))
+            for part, listed in changes.items():
+                for entry_id, measurement in (await part.measure(listed) if listed else {}).items():
+                    self.supervisor.measured(entry_id, measurement, now())
+
+    async def _keep_running(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                return await work()
+            except Exception as error:
+                if not isinstance(error, InputError):
+                    traceback.print_exception(error)
+                self.alert(
+                    f"fault:{name}",
+                    f"{name} failed and is restarted: {error if isinstance(error, InputError) else repr(error)}",
+                )
+                await asyncio.sleep(RESTART_PART_AFTER)
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, subscriber: Callable[[Event], None] | None = None) -> AsyncIterator[Daemon]:
+    with owning(settings.state_folder), contextlib.closing(Journal(settings.state_folder)) as journal:
+        daemon = Daemon(settings, journal)
+        daemon.announcer.subscribers += [subscriber] if subscriber else []
+        try:
+            await daemon.start()
+            yield daemon
+        finally:
+            for problem in await daemon.stop():
+                daemon.alert(
+                    f"left:{problem}", f"changes may be left in place by {problem}; run `netreeve withdraw --all`"
+                )

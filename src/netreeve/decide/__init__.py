@@ -1,0 +1,1 @@
+"""Observations and the twin become proposals."""

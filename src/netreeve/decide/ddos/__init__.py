@@ -1,0 +1,1 @@
+"""Find floods, and the fewest rules that stop them."""

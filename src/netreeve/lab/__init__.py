@@ -1,0 +1,1 @@
+"""Simulated networks and traffic."""

@@ -1,0 +1,5 @@
+"""The one error that is the user's to fix."""
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the place and the cause."""

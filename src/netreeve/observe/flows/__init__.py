@@ -1,0 +1,1 @@
+"""Flow exports, captures and tables become flow batches."""

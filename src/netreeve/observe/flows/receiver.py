@@ -1,0 +1,232 @@
+"""Sockets to a ring of datagrams, on a thread that never takes the GIL and so never waits for detection."""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from netreeve.model.errors import InputError
+from netreeve.model.kernel import Array, inlined, int64, kernel
+from netreeve.model.prefixes import V4_MAPPED
+from netreeve.observe.flows import wire as w
+from netreeve.observe.flows.headers import ETHERNET, RAW
+from netreeve.observe.flows.wire import u32, u64
+
+RING_BYTES, RING_ROWS = 32 << 20, 1 << 17
+BURST, SLOT, NAME, SNAP = 64, 65536 + 192, 128, 256
+WANTED_BUFFER, LONGEST_PAUSE = 32 << 20, 20_000
+SO_RCVBUFFORCE, SO_MEMINFO, MEMINFO_DROPS = 33, 55, 8
+SOL_PACKET, PACKET_ADD_MEMBERSHIP, PACKET_MR_PROMISC, ETH_P_ALL = 263, 1, 1, 3
+POLLIN, MSG_DONTWAIT, CLOCK_MONOTONIC, AF_INET6 = 1, 0x40, 1, 10
+ARPHRD_ETHER, ARPHRD_LOOPBACK = 1, 772
+
+# Words shared by the two threads. Rows and bytes are counted from the start, and never wrap.
+WRITTEN, OVERFLOWED, READ, STOP = 0, 1, 8, 9
+
+_pointer, _int = types.intp, types.int32
+_recvmmsg = types.ExternalFunction("recvmmsg", _int(_int, _pointer, _int, _int, _pointer))
+_poll = types.ExternalFunction("poll", _int(_pointer, types.intp, _int))
+_usleep = types.ExternalFunction("usleep", _int(_int))
+_clock_gettime = types.ExternalFunction("clock_gettime", _int(_int, _pointer))
+_memmove = types.ExternalFunction("memmove", _pointer(_pointer, _pointer, types.intp))
+
+# struct mmsghdr and struct pollfd of 64-bit Linux
+MESSAGE = np.dtype(
+    {
+        "names": ["name", "name_size", "vector", "vectors", "size"],
+        "formats": [np.int64, np.int32, np.int64, np.int64, np.int32],
+        "offsets": [0, 8, 16, 24, 56],
+        "itemsize": 64,
+    }
+)
+POLLED = np.dtype([("fd", np.int32), ("events", np.int16), ("ready", np.int16)])
+
+
+def _emit_fence(_context: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), emit
+
+
+_fence = intrinsic(_emit_fence)
+
+
+@inlined
+def _store(
+    messages: Array,
+    count: int,
+    names: Array,
+    slots: Array,
+    link: int,
+    now: int,
+    shared: Array,
+    data: Array,
+    table: Array,
+) -> int:
+    """Copy received datagrams into the ring, and return the socket memory that they took."""
+    written, read, load = shared[WRITTEN], shared[READ], 0
+    previous = table[(written - 1) & (RING_ROWS - 1)]
+    at = previous[w.AT] + previous[w.SIZE]
+    oldest = table[read & (RING_ROWS - 1), w.AT] if read < written else -1
+    for i in range(count):
+        size, name = max(int64(messages[i].size), 1), i * NAME  # no row is empty, so that full and idle differ
+        messages[i].name_size = NAME
+        load += 2 * size + 1024
+        place = at if at + size <= RING_BYTES else 0
+        overtakes = at <= oldest < at + size + 1 or (place < at and (oldest >= at or oldest <= size))
+        if written - read >= RING_ROWS - 1 or (oldest >= 0 and overtakes):
+            shared[OVERFLOWED] += 1
+            continue
+        _memmove(data.ctypes.data + place, slots.ctypes.data + i * SLOT, size)
+        row = table[written & (RING_ROWS - 1)]
+        row[w.AT], row[w.SIZE], row[w.TIME], row[w.LINK] = place, size, now, link
+        row[w.SENDER_HIGH], row[w.SENDER_LOW] = 0, V4_MAPPED | u32(names, name + 4)
+        if link == w.EXPORT and names[name] == AF_INET6:
+            row[w.SENDER_HIGH], row[w.SENDER_LOW] = u64(names, name + 8), u64(names, name + 16)
+        at, written = place + size, written + 1
+    _fence()
+    shared[WRITTEN] = written
+    return load
+
+
+@kernel
+def _receive(
+    polled: Array, links: Array, messages: Array, names: Array, slots: Array, clock: Array, origin: int, room: int,
+    shared: Array, data: Array, table: Array,
+) -> None:  # fmt: skip
+    """Each wake-up costs more than a datagram does, so pause between reads for as long as the socket buffer allows."""
+    pause = 0
+    while not shared[STOP]:
+        load = 0
+        if _poll(polled.ctypes.data, len(polled), 200) <= 0:
+            continue
+        for s in range(len(polled)):
+            batch = messages[0 if links[s] == w.EXPORT else 1]
+            for _ in range(64 if polled[s].ready else 0):
+                count = _recvmmsg(polled[s].fd, batch.ctypes.data, BURST, MSG_DONTWAIT, 0)
+                _clock_gettime(CLOCK_MONOTONIC, clock.ctypes.data)
+                now = origin + clock[0] * 1_000_000 + clock[1] // 1000
+                load += _store(batch, count, names, slots, links[s], now, shared, data, table)
+                if count < BURST:
+                    break
+        longest = min(LONGEST_PAUSE, room // 800)  # a sudden 800 MB/s still fits
+        pause = pause // 2 if load > room // 8 else min(longest, pause * 2 + 50)
+        if pause:
+            _usleep(pause)
+
+
+def _enlarge(sock: socket.socket) -> None:
+    try:
+        sock.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, WANTED_BUFFER)
+    except PermissionError:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, WANTED_BUFFER)  # capped by net.core.rmem_max
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
+        sock = socket.socket(family, kind)
+        _enlarge(sock)
+        sock.bind(address)
+    except OSError as error:
+        raise InputError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    return sock
+
+
+def mirror(interface: str) -> socket.socket:
+    try:
+        sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
+        _enlarge(sock)
+        sock.bind((interface, ETH_P_ALL))
+        request = np.array([socket.if_nametoindex(interface), PACKET_MR_PROMISC, 0, 0], np.int32)
+        sock.setsockopt(SOL_PACKET, PACKET_ADD_MEMBERSHIP, request.tobytes())
+    except OSError as error:
+        hint = " (it needs CAP_NET_RAW)" if isinstance(error, PermissionError) else ""
+        raise InputError(f"cannot mirror {interface}: {error.strerror}{hint}") from None
+    return sock
+
+
+def _link_of(sock: socket.socket) -> int:
+    if sock.family != socket.AF_PACKET:
+        return w.EXPORT
+    return ETHERNET if sock.getsockname()[3] in (ARPHRD_ETHER, ARPHRD_LOOPBACK) else RAW
+
+
+class Receiver:
+    """Stamps datagrams by a clock that starts at the wall time and never steps."""
+
+    def __init__(self, sockets: Sequence[socket.socket]) -> None:
+        self.sockets = list(sockets)
+        self.buffer = min((s.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) for s in sockets), default=WANTED_BUFFER)
+        self._origin = time.time_ns() // 1000 - time.monotonic_ns() // 1000
+        self._shared = np.zeros(16, np.int64)
+        self._data = np.zeros(RING_BYTES, np.uint8)
+        self._table = np.zeros((RING_ROWS, w.TABLE_WIDTH), np.int64)
+        self._thread: threading.Thread | None = None
+
+    def now(self) -> int:
+        return self._origin + time.monotonic_ns() // 1000
+
+    @classmethod
+    def compile(cls) -> None:
+        """Do it before any socket is open, so that nothing arrives while there is nobody to read it."""
+        _receive.compile(tuple(map(numba.typeof, cls([])._arguments())))  # type: ignore[attr-defined]
+
+    def start(self) -> None:
+        self._data[::4096] = self._table[::64] = 0  # no page faults later
+        self._thread = threading.Thread(target=_receive, args=self._arguments(), name="receiver", daemon=True)
+        self._thread.start()
+
+    def _arguments(self) -> tuple[object, ...]:
+        names, slots = np.zeros(BURST * NAME, np.uint8), np.zeros(BURST * SLOT, np.uint8)
+        self._vectors = np.zeros((2, BURST, 2), np.int64)  # for exports, and for the first bytes of mirrored frames
+        self._vectors[:, :, 0] = slots.ctypes.data + SLOT * np.arange(BURST)
+        self._vectors[:, :, 1] = [[65535], [SNAP]]
+        messages = np.zeros((2, BURST), MESSAGE)
+        messages["name"], messages["name_size"] = names.ctypes.data + NAME * np.arange(BURST), NAME
+        messages["vector"], messages["vectors"] = (
+            self._vectors.ctypes.data + 16 * np.arange(2 * BURST).reshape(2, -1),
+            1,
+        )
+        polled = np.array([(sock.fileno(), POLLIN, 0) for sock in self.sockets], POLLED)
+        links = np.array([_link_of(sock) for sock in self.sockets], np.int64)
+        return (
+            polled, links, messages, names, slots, np.zeros(2, np.int64), self._origin, self.buffer,
+            self._shared, self._data, self._table,
+        )  # fmt: skip
+
+    def stop(self) -> None:
+        self._shared[STOP] = 1
+        if self._thread:
+            self._thread.join()
+        for sock in self.sockets:
+            sock.close()
+
+    def drain(self) -> Iterator[w.Datagrams]:
+        """What has arrived so far. Each table's space is given back at the next step."""
+        read, written = int(self._shared[READ]), int(self._shared[WRITTEN])
+        while read < written:
+            first = read & (RING_ROWS - 1)
+            rows = min(written - read, RING_ROWS - first, 4096)
+            try:
+                yield w.Datagrams(self._data, self._table[first : first + rows])
+            finally:
+                self._shared[READ] = read = read + rows
+
+    def addresses(self) -> list[str]:
+        names = ((sock.family, *sock.getsockname()[:2]) for sock in self.sockets)
+        forms = {socket.AF_INET: "{}:{}", socket.AF_INET6: "[{}]:{}", socket.AF_PACKET: "{}"}
+        return [forms[family].format(host, port) for family, host, port in names]
+
+    def lost(self) -> tuple[int, int]:
+        """Datagrams that found the ring full, and those that found a socket's buffer full."""
+        reports = (sock.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 36) for sock in self.sockets)
+        return int(self._shared[OVERFLOWED]), sum(int(np.frombuffer(r, np.uint32)[MEMINFO_DROPS]) for r in reports)

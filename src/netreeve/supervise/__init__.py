@@ -1,0 +1,1 @@
+"""Proposals become a safe plan."""

@@ -1,0 +1,251 @@
+"""The twin's traffic: what each protected address sends and receives now, and what it usually does."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from netreeve.model.flows import Flows
+from netreeve.model.kernel import Array, Record, kernel
+from netreeve.model.prefixes import Prefix, base_and_mask, holds, prefix_of, wide_length
+from netreeve.model.protection import Protected
+from netreeve.twin import meters as m
+from netreeve.twin.classes import INBOUND, STREAM
+from netreeve.twin.coverage import Coverage, owner
+from netreeve.twin.ingest import OURS, ingest, shard_of
+from netreeve.twin.meters import TICKS, Meters
+from netreeve.twin.rhythm import INTERVAL
+from netreeve.twin.samples import Ring, Samples, gather, join
+
+HOSTS, BLOCKS, PREFIXES = 1 << 18, 1 << 16, 1 << 16
+LONGEST_LAG, USUAL_SPAN = 130, 3600  # seconds
+MOST_SAMPLES = 2000
+
+
+class Alarm(NamedTuple):
+    """A meter far above its baseline. It says where to look, not that there is an attack."""
+
+    meters: Meters
+    position: int
+    cell: Record
+
+    @property
+    def scope(self) -> Prefix | None:
+        """None is the whole network."""
+        return prefix_of(self.cell["high"], self.cell["low"], self.cell["length"]) if self.cell["length"] else None
+
+
+class Window(NamedTuple):
+    """Samples of both directions, and the packets a second that each stands for."""
+
+    rows: Samples
+    pps: Array
+
+    def where(self, mask: Array) -> "Window":
+        return Window(self.rows.compress(mask), self.pps[mask])
+
+    def going(self, direction: int) -> "Window":
+        return self.where(self.rows["kind"] >> 4 == direction)
+
+
+class Shard:
+    def __init__(self) -> None:
+        self.hosts, self.blocks = Meters(m.HOST, HOSTS), Meters(m.BLOCK, BLOCKS)
+        self.recent, self.usual = Ring(), Ring()
+        self.totals = np.zeros(3, np.int64)
+        self.arrays = (
+            *self.hosts.arrays, self.recent.rows, self.recent.written, self.usual.rows, self.usual.written, self.totals,
+        )  # fmt: skip
+
+
+class Traffic:
+    def __init__(self, protected: Sequence[Protected], shards: int = 1) -> None:
+        self.coverage = Coverage(protected)
+        self.shards = [Shard() for _ in range(shards)]
+        self.prefixes, self.network = Meters(m.PREFIX, PREFIXES), Meters(m.NETWORK, 32)
+        self.tick = 0  # the one that is being filled
+        self.last_input = 0
+        self.watched = 0  # ticks during which input was flowing: the clock of normal traffic
+        self._frozen = np.zeros(0, m.FROZEN)
+        self._pending = self._period_has_input = False
+        self._period_start = 0
+        self._ladder = [
+            *(pair for s in self.shards for pair in ((s.hosts, s.blocks), (s.blocks, self.prefixes))),
+            (self.prefixes, self.network),
+            (self.network, self.network),
+        ]
+        self._alarm_counts: list[int] = []
+
+    @property
+    def flows_seen(self) -> int:
+        """Flows to or from a protected address."""
+        return int(self.shards[0].totals[OURS])
+
+    def claim_memory(self) -> None:
+        """Touch the rings now, so that the first flood does not wait for page faults."""
+        for ring in (ring for shard in self.shards for ring in (shard.recent, shard.usual)):
+            ring.rows.view(np.uint8)[::4096] |= 0
+
+    def observe(self, flows: Flows, first: int, count: int) -> int:
+        """Take flows until one belongs to a later tick, and return its position."""
+        before, stopped = self.flows_seen, count
+        for index, shard in enumerate(self.shards):
+            stopped = ingest(
+                flows, first, count, self.tick, self.watched, index, len(self.shards), self.coverage.ranges,
+                self._frozen, *shard.arrays,
+            )  # fmt: skip
+        if self.flows_seen > before:
+            self._period_start = self._period_start or self.tick
+            self.watched += min(self.tick - self.last_input, m.PERIOD * TICKS) if self.last_input else 0
+            self._pending, self._period_has_input, self.last_input = True, True, self.tick
+        return stopped
+
+    def close_tick(self) -> bool:
+        """Settle the meters. True if any is in alarm."""
+        policies, self._alarm_counts = self.coverage.policies, []
+        if self._pending:
+            self._alarm_counts = [low.settle(high, policies, self._frozen, self.tick) for low, high in self._ladder]
+            self._pending = False
+        return any(self._alarm_counts)
+
+    def alarms(self, most: int) -> list[Alarm]:
+        """The most urgent alarms of the tick just closed."""
+        alarms = []
+        for (meters, _), count in zip(self._ladder, self._alarm_counts, strict=False):
+            indexes = meters.dirty[:count]
+            if count > most:
+                urgency = meters.cells["urgency"][indexes]
+                indexes = indexes[np.lexsort((meters.cells["kind"][indexes], meters.cells["low"][indexes], -urgency))]
+            alarms += [Alarm(meters, index, meters.cells[index]) for index in indexes[:most].tolist()]
+        order = ("low", "kind", "high")
+        return sorted(alarms, key=lambda a: (-a.cell["urgency"], a.meters.level, *(a.cell[k] for k in order)))[:most]
+
+    def move_to(self, tick: int) -> None:
+        """Start a later tick. Baselines learn only from periods that had input."""
+        if self._period_has_input and tick - self._period_start >= m.PERIOD * TICKS:
+            for meters, _ in self._ladder:
+                meters.learn_period(self._frozen)
+            self._period_has_input, self._period_start = False, 0
+        interval = self.tick // TICKS // INTERVAL
+        if tick // TICKS // INTERVAL > interval:
+            for meters, _ in self._ladder:
+                meters.learn_interval(interval * INTERVAL, tick // TICKS)
+        self.tick = tick
+
+    def freeze(self, targets: Iterable[tuple[Prefix, int, int]]) -> None:
+        """Stop learning for each (prefix, direction, bit set of classes under attack)."""
+        self._frozen = np.array([(*_around(prefix), direction, bits) for prefix, direction, bits in targets], m.FROZEN)
+
+    def recent(self, scope: Prefix | None, seconds: float) -> Window:
+        """The last `seconds` of traffic. A longer flow is taken to go on for as long again as it has lasted."""
+        rings = [shard.recent for shard in self.shards]
+        seconds = min(seconds, max(self.tick - max(ring.oldest_tick() for ring in rings), 1) / TICKS)
+        first, lasting = self.tick - LONGEST_LAG * TICKS, self.tick + 1 - round(seconds * TICKS)
+        rows = gather([(ring, ring.find(_around(scope), first, self.tick, lasting)) for ring in rings], MOST_SAMPLES)
+        return Window(rows, rows["packets"] / np.maximum(rows["duration"], seconds, dtype=np.float64))
+
+    def between(self, first: int, last: int) -> Samples:
+        """Samples of all traffic in these ticks."""
+        rings = [shard.recent for shard in self.shards]
+        return gather([(ring, ring.find(_around(None), first, last)) for ring in rings], MOST_SAMPLES // 2)
+
+    def usual(self, scope: Prefix | None) -> Window:
+        """Normal traffic on record, without the latest: a flood's first flows may have come before its alarm."""
+        rings, last = [shard.usual for shard in self.shards], self._trusted_until()
+        first = max(last - USUAL_SPAN * TICKS, *(ring.oldest_tick() for ring in rings))
+        rows = gather([(ring, ring.find(_around(scope), first, last)) for ring in rings], MOST_SAMPLES)
+        return Window(rows, rows["packets"].astype(np.float64) / max((last - first) / TICKS, 1))
+
+    def _trusted_until(self) -> int:
+        last = self.watched - min(max(self.watched // 2, 10 * TICKS), 75 * TICKS)
+        return last if last >= 3 * TICKS else -1
+
+    def forget_latest(self, scope: Prefix) -> None:
+        """Take the start of a flood out of the normal traffic."""
+        for ring in (shard.usual for shard in self.shards):
+            ring.rows["packets"][ring.find(_around(scope), self._trusted_until() + 1, self.watched)] = 0
+
+    def forget_recent(self, scope: Prefix, until: int) -> None:
+        """Drop the samples of a flood that is over, so that a slow meter does not find it again."""
+        for ring in (shard.recent for shard in self.shards):
+            ring.rows["packets"][ring.find(_around(scope), 0, until)] = 0
+
+    def accept_as_usual(self, scope: Prefix) -> None:
+        """Make the present traffic of a scope its normal traffic, at once."""
+        self.watched = max(self.watched, 20 * TICKS)
+        window, last = self.recent(scope, m.TIMESCALES[0]), self._trusted_until()
+        rows = window.rows
+        rows["tick"], rows["packets"] = last, window.pps * min(last / TICKS, USUAL_SPAN)
+        for shard, part in zip(self.shards, self._shares(rows, "near_high", "near_low"), strict=True):
+            kept = shard.usual.in_order()
+            at = int(np.searchsorted(kept["tick"], last, "right"))
+            shard.usual.restore(join([kept[:at], part, kept[at:]]))
+            for cells in (shard.hosts.used, shard.blocks.used):
+                inside = holds(scope, cells["high"], cells["low"]) & (cells["length"] >= wide_length(scope))
+                present = (cells["level"][inside] / np.array(m.TIMESCALES)[:, None]).max(axis=1, initial=0)
+                cells["usual"][inside] = np.maximum(cells["usual"][inside], present)
+
+    def _shares(self, rows: Array, high: str, low: str) -> list[Array]:
+        """The rows of each shard. Those outside the protected prefixes are left out."""
+        places = np.zeros(len(rows), np.int64)
+        _place(rows[high].copy(), rows[low].copy(), self.coverage.ranges, len(self.shards), places)
+        return [rows.compress(places == index) for index in range(len(self.shards))]
+
+    def unanswered_pps(self, direction: int) -> float:
+        """The TCP rate one way, if the exporters show next to nothing of the other way; else 0."""
+        cells = self.network.used
+        rates = cells["level"][:, 1:, 0].max(axis=1, initial=0) / m.TIMESCALES[2]
+        rates = np.maximum(rates, cells["level"][:, 0, 0])
+        streams = float(rates[cells["kind"] == direction << 4 | STREAM].sum())
+        return streams if rates[cells["kind"] == (1 - direction) << 4 | STREAM].sum() < 0.01 * streams else 0.0
+
+    def rates(self, direction: int = INBOUND) -> tuple[float, float]:
+        """Packets and bits a second for the whole network, smoothed over eight seconds."""
+        cells = self.network.used[self.network.used["kind"] >> 4 == direction]
+        fade = np.exp((cells["settled_at"] - self.tick) / TICKS / m.TIMESCALES[1])
+        packets, size = fade @ cells["level"][:, 1] / m.TIMESCALES[1]
+        return float(packets), float(size * 8)
+
+    def snapshot(self) -> dict[str, Array]:
+        """All that was learned, in a form that any number of shards can restore."""
+        rows = join([shard.usual.in_order() for shard in self.shards])
+        return {
+            "clock": np.array([self.watched, self.network.state[m.PERIODS]]),
+            "usual": rows.take(np.argsort(rows["tick"], kind="stable")) if len(self.shards) > 1 else rows,
+            "hosts": join([shard.hosts.baselines() for shard in self.shards]),
+            "blocks": join([shard.blocks.baselines() for shard in self.shards]),
+            "prefixes": self.prefixes.baselines(),
+            "network": self.network.baselines(),
+        }
+
+    def continue_from(self, other: "Traffic") -> None:
+        """Take over from a twin of other prefixes."""
+        self.restore(other.snapshot())
+        self.tick, self.last_input = other.tick, other.last_input
+        for shard, old in zip(self.shards, other.shards, strict=True):
+            shard.totals[:] = old.totals
+            shard.recent.restore(join(self._shares(old.recent.in_order(), "near_high", "near_low")))
+
+    def restore(self, saved: Mapping[str, Array]) -> None:
+        """Fill a new twin. What lies outside the prefixes that are protected now is left out."""
+        self.watched, periods = saved["clock"].tolist()
+        ranges, shares = self.coverage.ranges, self._shares
+        parts = [shares(saved[name], "high", "low") for name in ("hosts", "blocks")]
+        for shard, hosts, blocks, rows in zip(
+            self.shards, *parts, shares(saved["usual"], "near_high", "near_low"), strict=True
+        ):
+            shard.hosts.restore(hosts, periods, ranges)
+            shard.blocks.restore(blocks, periods, ranges)
+            shard.usual.restore(rows)
+        self.prefixes.restore(join(shares(saved["prefixes"], "high", "low")), periods, ranges)
+        self.network.restore(saved["network"], periods, ranges)
+
+
+def _around(scope: Prefix | None) -> tuple[int, int, int]:
+    return (0, 0, 0) if scope is None else (*base_and_mask(scope)[:2], wide_length(scope))
+
+
+@kernel
+def _place(high: Array, low: Array, ranges: Array, shards: int, places: Array) -> None:
+    for i in range(len(places)):
+        places[i] = shard_of(high[i], low[i], shards) if owner(ranges, high[i], low[i]) >= 0 else -1
