@@ -85,7 +85,8 @@ class Announcer:
             body = "\n".join([f"{', '.join(incident.vectors)}: {size} so far", *incident.evidence, *rules])
             self.notifier.send(f"Flood {incident.id} {where}", body, "failure")
         elif incident.ended_at is not None and self._is_news(f"end {incident.id}"):
-            body = f"It lasted {span((incident.last_seen or incident.ended_at) - incident.detected_at)} and peaked at {size}."
+            lasted = span((incident.last_seen or incident.ended_at) - incident.detected_at)
+            body = f"It lasted {lasted} and peaked at {size}."
             self.notifier.send(f"Flood {incident.id} {where} is over", body, "success")
 
     def entry(self, entry: Entry) -> None:

@@ -75,7 +75,12 @@ class Daemon:
     def rules(self) -> Rules:
         settings, actuators = self.settings, [worker.actuator for worker in self.workers.values()]
         cannot = partial(unenforceable, actuators, settings.supervisor.allow_lasting)
-        return Rules(settings.supervisor, settings.modes, Safety(settings.protect, settings.unfiltered), cannot)
+        return Rules(
+            settings.supervisor,
+            settings.modes,
+            Safety(settings.protect, settings.management, settings.bgp_speakers),
+            cannot,
+        )
 
     def refusal(self, change: Change) -> str | None:
         return self.supervisor.refusal(change)
@@ -129,8 +134,10 @@ class Daemon:
             elif isinstance(finding, Rule) and finding.until is None:
                 self.announcer.issued_at[finding.id] = finding.since
 
-    def take_over(self) -> None:
-        """Reconcile with what the last run left in the journal."""
+    async def reconcile(self) -> None:
+        """Take over what the last run left in the journal, and make the outside match it."""
+        await self._clear_former_actuators()
+        self.note_actuators()
         self.supervisor.paused = PAUSED in self.ledger("journal").read()
         for entry in self.journal.open_entries():
             self.supervisor.restore(entry, now())
@@ -141,6 +148,7 @@ class Daemon:
                 [*incident.evidence, "netreeve restarted before its end"],
             )
             self._findings.append(incident)
+        self.commit()
 
     def note_actuators(self) -> None:
         """Keep what it takes to withdraw their changes. BGP's go with the daemon, so its passwords are not kept."""
@@ -163,10 +171,7 @@ class Daemon:
                 )
 
     async def start(self) -> None:
-        await self._clear_former_actuators()
-        self.note_actuators()
-        self.take_over()
-        self.commit()
+        await self.reconcile()
         await self.floods.start(self._issued)
         self._tasks = [asyncio.create_task(self._keep_running(name, work)) for name, work in self._work()]
 

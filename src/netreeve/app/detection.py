@@ -16,6 +16,6 @@ class Detection:
         self.flows = 0
 
     def step(self, flows: Flows, count: int) -> None:
-        self.duplicates.mark(flows, count)
+        self.duplicates.mark(flows, count, self.engine.traffic.coverage)
         self.engine.step(flows, count)
         self.flows += count

@@ -30,7 +30,7 @@ class ActuatorStatus(Struct):
 
 def build_actuators(settings: Settings, ledger: Callable[[str], Ledger]) -> dict[Mitigator, object]:
     """Each with the settings that it was built from, so that a reload replaces only those that changed."""
-    exempt, built = exempt_pairs(settings.protect, settings.unfiltered), dict[Mitigator, object]()
+    exempt, built = exempt_pairs(settings.protect, settings.management), dict[Mitigator, object]()
     if settings.nftables.enabled:
         built[Nftables(settings.nftables, exempt)] = settings.nftables
     if settings.bgp and settings.bgp.peer:

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -17,13 +17,13 @@ from netreeve.app.enforcement import ActuatorStatus, build_actuators
 from netreeve.app.flow_health import FlowStatus
 from netreeve.app.settings import Settings
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
+from netreeve.model.coverage import Coverage
 from netreeve.model.errors import InputError
 from netreeve.model.incident import Expected, Incident
 from netreeve.model.prefixes import parse_prefix
 from netreeve.model.proposal import MANUAL, Entry, Mode, Proposal
 from netreeve.store.files import owning
 from netreeve.store.journal import FILE, Journal, Story
-from netreeve.twin.coverage import Coverage
 
 CONFIRM_WITHIN = 5.0
 NEED_RESTART: dict[str, Callable[[Settings], object]] = {
@@ -56,7 +56,7 @@ class Status(Struct):
     incidents: list[Incident]
     changes: list[OpenChange]
     actuators: list[ActuatorStatus]
-    engines: dict[str, Mapping[str, object]]
+    engines: dict[str, Mapping[str, Any]]
 
 
 class Operations:

@@ -83,10 +83,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         return Path(self.state) if self.state else default_state()
 
     @property
-    def unfiltered(self) -> list[str]:
-        """Management prefixes, with both ends of our own BGP sessions."""
+    def bgp_speakers(self) -> list[str]:
         peers = self.bgp.peer if self.bgp else ()
-        return [*self.management, *(address for peer in peers for address in (peer.address, peer.local_address))]
+        return [address for peer in peers for address in (peer.address, peer.local_address)]
 
 
 def load(path: Path) -> Settings:

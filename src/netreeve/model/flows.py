@@ -25,10 +25,11 @@ Flows = Array
     REPLY_BYTES,
     OVERHEAD,  # bytes per packet in BYTES beyond the IP length; negative where only payload was counted
     SAMPLING,  # one in this many; 0 if unknown
+    GATHERED,  # for how long the exporter had been collecting it with others, to send them in one burst
     EXPORTER,
     INPUT,
     MARKS,
-) = range(21)
+) = range(22)
 COLUMNS = MARKS + 1
 
 # Bits of MARKS. With NO_PACKETS or NO_BYTES, the count is an estimate that the exporter did not send.

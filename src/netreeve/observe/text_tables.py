@@ -96,8 +96,8 @@ def _csv(text: TextIO, names: list[str], separator: str, first: int, wanted: Col
     header = separator.join([*labels, "surplus0"]) + "\n"
     used = [label for label in labels if wanted is None or label in wanted]
     for piece, number in _texts(text, "", first):
-        if f'{separator} "' in piece:
-            piece = piece.replace(f'{separator} "', f'{separator}"')
+        if '"' in piece:
+            piece = piece.replace(f'{separator} "', f'{separator}"').replace(f'" {separator}', f'"{separator}')
         try:
             rows = pl.read_csv(
                 (header + piece).encode(), separator=separator, infer_schema=False, truncate_ragged_lines=True,

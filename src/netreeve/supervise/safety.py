@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from netreeve.model.changes import Change
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
+from netreeve.model.coverage import Coverage
 from netreeve.model.errors import InputError
 from netreeve.model.exemptions import BGP_PORT, exempt_pairs, exempt_parts
 from netreeve.model.match import Match
 from netreeve.model.prefixes import Prefix, parse_prefix, within
 from netreeve.model.protection import Protected
 from netreeve.model.protocols import TCP, UDP
-from netreeve.twin.coverage import Coverage
 
 MOST_RANGES, LEAST_RATE, MOST_RATE = 16, 8000, 10**13
 HEADER = {4: 20, 6: 40}
@@ -19,9 +19,12 @@ _IPV4_MAPPED = parse_prefix("::ffff:0:0/96")
 
 
 class Safety:
-    def __init__(self, protected: Sequence[Protected], management: Sequence[str] = ()) -> None:
+    def __init__(
+        self, protected: Sequence[Protected], management: Sequence[str] = (), speakers: Sequence[str] = ()
+    ) -> None:
         self._coverage = Coverage(protected)
         self.exempt = exempt_pairs(protected, management)
+        self._must_reach = [parse_prefix(text) for text in (*speakers, *(pair.dst for pair in self.exempt if pair.dst))]
 
     def refusal(self, change: Change) -> str | None:
         try:
@@ -56,7 +59,7 @@ class Safety:
         if prefix.num_addresses > 1:
             return "only single hosts are blackholed"
         # Management traffic to any other host is lost with the host; that is what the opt-in accepts.
-        if any(pair.dst and within(prefix, parse_prefix(pair.dst)) for pair in self.exempt):
+        if any(within(prefix, needed) for needed in self._must_reach):
             return "a blackhole cannot spare the allow-listed, management or BGP traffic of this address"
         return None
 

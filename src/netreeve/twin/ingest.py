@@ -1,10 +1,10 @@
 """The hot loop: each flow is added to its host's meter, and perhaps kept as a sample."""
 
 from netreeve.model import flows as f
+from netreeve.model.coverage import masked, owner
 from netreeve.model.kernel import Array, Record, inlined, int64, kernel, mix, uint64
 from netreeve.model.protocols import ACK, SYN, TCP
 from netreeve.twin.classes import INBOUND, OUTBOUND, classify
-from netreeve.twin.coverage import masked, owner
 from netreeve.twin.meters import TICKS, TIMESCALES, USED, attack_on, touch
 from netreeve.twin.samples import CAPACITY, chance
 
@@ -56,7 +56,8 @@ def ingest(
             totals[FOREIGN] += 1
             continue
         totals[OURS] += 1
-        duration = min(max((float(flows[f.END, row]) - float(flows[f.START, row])) * 1e-6, 0.0), LONGEST_FLOW)
+        duration = max(float(flows[f.END, row]) - float(flows[f.START, row]), float(flows[f.GATHERED, row]))
+        duration = min(duration * 1e-6, LONGEST_FLOW)
         if flows[f.ARRIVAL, row] < until - 2 * f.SECOND:
             duration = max(duration, TIMESCALES[2])  # it waited for its template, and is no burst
         sampling, proto = min(max(flows[f.SAMPLING, row], 1), MOST_SAMPLING), flows[f.PROTO, row] & 255

@@ -8,9 +8,9 @@ import secrets
 
 import numpy as np
 
+from netreeve.model.coverage import masked, owner
 from netreeve.model.kernel import Array, Record, inlined, int64, kernel, mix, uint64
 from netreeve.twin import rhythm
-from netreeve.twin.coverage import masked, owner
 
 TICKS = 10  # a second
 TIMESCALES = (1.0, 8.0, 64.0)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from netreeve.model.coverage import masked
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix, uint64
-from netreeve.twin.coverage import masked
 
 Samples = Array
 
@@ -26,6 +26,7 @@ SAMPLE = np.dtype(
     align=True,
 )
 CAPACITY = 1 << 19
+CONTINUES = 9  # ticks for each second that a flow lasted: a little short, so that it never overlaps its next record
 
 
 @inlined
@@ -54,7 +55,7 @@ def _find(
         index = position & (CAPACITY - 1)
         row = rows[uint64(index)]
         if masked(row.near_high, row.near_low, length) == (high, low) and row.packets > 0:
-            if row.tick >= lasting or row.duration * 10 > last - row.tick:
+            if row.tick >= lasting or row.duration * CONTINUES > last - row.tick:
                 found[count] = index
                 count += 1
     return count
@@ -114,6 +115,19 @@ def gather(found: list[tuple[Ring, Array]], most: int) -> Samples:
     rows = join([ring.rows.take(indexes) for ring, indexes in found])
     rows["packets"] = np.maximum(rows["packets"], thresholds[rows["kind"]])
     return rows.take(np.lexsort((rows["near_low"], rows["near_high"])))
+
+
+def superseded(rows: Samples, before: int) -> Array:
+    """Which rows from before a tick belong to a flow that has been reported again since."""
+    ports = rows["sport"].astype(np.int64) << 24 | rows["dport"].astype(np.int64) << 8 | rows["kind"] >> 4
+    _, flow = np.unique(
+        (rows["near_low"] * 1_000_003 + (rows["far_low"] ^ rows["far_high"])) * 0x100000001B3 + ports,
+        return_inverse=True,
+    )
+    latest = np.zeros(len(rows), np.int64)
+    np.maximum.at(latest, flow, rows["tick"])
+    stale: Array = (rows["tick"] < before) & (rows["tick"] + 10 < latest[flow])
+    return stale
 
 
 def join(parts: list[Array]) -> Array:

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netreeve.model.coverage import Coverage, owner
 from netreeve.model.flows import Flows
 from netreeve.model.kernel import Array, Record, kernel
 from netreeve.model.prefixes import Prefix, base_and_mask, holds, prefix_of, wide_length
 from netreeve.model.protection import Protected
 from netreeve.twin import meters as m
 from netreeve.twin.classes import INBOUND, STREAM
-from netreeve.twin.coverage import Coverage, owner
 from netreeve.twin.ingest import OURS, ingest, shard_of
 from netreeve.twin.meters import TICKS, Meters
 from netreeve.twin.rhythm import INTERVAL
-from netreeve.twin.samples import Ring, Samples, gather, join
+from netreeve.twin.samples import Ring, Samples, gather, join, superseded
 
 HOSTS, BLOCKS, PREFIXES = 1 << 18, 1 << 16, 1 << 16
 LONGEST_LAG, USUAL_SPAN = 130, 3600  # seconds
@@ -89,14 +89,15 @@ class Traffic:
     def observe(self, flows: Flows, first: int, count: int) -> int:
         """Take flows until one belongs to a later tick, and return its position."""
         before, stopped = self.flows_seen, count
+        watched = self.watched + (min(self.tick - self.last_input, m.PERIOD * TICKS) if self.last_input else 0)
         for index, shard in enumerate(self.shards):
             stopped = ingest(
-                flows, first, count, self.tick, self.watched, index, len(self.shards), self.coverage.ranges,
+                flows, first, count, self.tick, watched, index, len(self.shards), self.coverage.ranges,
                 self._frozen, *shard.arrays,
             )  # fmt: skip
         if self.flows_seen > before:
             self._period_start = self._period_start or self.tick
-            self.watched += min(self.tick - self.last_input, m.PERIOD * TICKS) if self.last_input else 0
+            self.watched = watched
             self._pending, self._period_has_input, self.last_input = True, True, self.tick
         return stopped
 
@@ -142,7 +143,8 @@ class Traffic:
         seconds = min(seconds, max(self.tick - max(ring.oldest_tick() for ring in rings), 1) / TICKS)
         first, lasting = self.tick - LONGEST_LAG * TICKS, self.tick + 1 - round(seconds * TICKS)
         rows = gather([(ring, ring.find(_around(scope), first, self.tick, lasting)) for ring in rings], MOST_SAMPLES)
-        return Window(rows, rows["packets"] / np.maximum(rows["duration"], seconds, dtype=np.float64))
+        window = Window(rows, rows["packets"] / np.maximum(rows["duration"], seconds, dtype=np.float64))
+        return window if rows["tick"].min(initial=lasting) >= lasting else window.where(~superseded(rows, lasting))
 
     def between(self, first: int, last: int) -> Samples:
         """Samples of all traffic in these ticks."""
@@ -170,11 +172,10 @@ class Traffic:
         for ring in (shard.recent for shard in self.shards):
             ring.rows["packets"][ring.find(_around(scope), 0, until)] = 0
 
-    def accept_as_usual(self, scope: Prefix) -> None:
-        """Make the present traffic of a scope its normal traffic, at once."""
+    def accept_as_usual(self, scope: Prefix, window: Window) -> None:
+        """Make some traffic of a scope part of its normal traffic, at once."""
         self.watched = max(self.watched, 20 * TICKS)
-        window, last = self.recent(scope, m.TIMESCALES[0]), self._trusted_until()
-        rows = window.rows
+        rows, last = window.rows.copy(), self._trusted_until()
         rows["tick"], rows["packets"] = last, window.pps * min(last / TICKS, USUAL_SPAN)
         for shard, part in zip(self.shards, self._shares(rows, "near_high", "near_low"), strict=True):
             kept = shard.usual.in_order()

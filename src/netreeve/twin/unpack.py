@@ -6,10 +6,10 @@ from netreeve.model.kernel import Array
 from netreeve.model.packets import PACKET, Packets
 from netreeve.model.protocols import ACK, CWR, ECE, FIN, PSH, RST, SYN, TCP
 from netreeve.twin.classes import ACCEPTING, FRAGMENTS, OUTBOUND, STREAM
-from netreeve.twin.samples import join
+from netreeve.twin.samples import Samples, join
 from netreeve.twin.traffic import Window
 
-MTU = 1500
+MTU, FEWEST_SINGLES = 1500, 20
 HANDSHAKE_LENGTHS = (52, 60, 64)  # over IPv4, by common operating systems
 BARE_LENGTHS = (40, 52)
 
@@ -28,6 +28,7 @@ def unpack(window: Window) -> tuple[Packets, Array]:
     extra = 20 * (rows["near_high"] != 0)
     mean, seen = rows["length"], rows["seen"]
     _spread_lengths(packets, mean, seen, 28 + extra)
+    _bound_by_single_packets(packets, rows)
     origin = np.arange(len(rows))
     mixed = (rows["proto"] == TCP) & (seen > 1) & ((kind == STREAM) | (kind == ACCEPTING))
     mixed &= (packets["shortest"] != packets["longest"]) | (rows["flags"] & (RST | FIN) != 0) | (kind == STREAM)
@@ -51,6 +52,18 @@ def _spread_lengths(packets: Packets, mean: Array, seen: Array, least: Array) ->
     exact = (seen == 1) | (is_whole & ((seen >= 8) | repeated))
     reach = np.clip(np.minimum(whole - least, np.where(whole <= MTU, MTU, 9000) - whole), 0, None) * ~exact
     packets["shortest"], packets["longest"] = whole - reach, whole + reach
+
+
+def _bound_by_single_packets(packets: Packets, rows: Samples) -> None:
+    """Where sampling gave many single packets of a kind, its longer flows hardly have lengths beyond theirs."""
+    single, mean = rows["seen"] == 1, rows["length"]
+    for kind in np.unique(rows["kind"][~single]).tolist():
+        alike = rows["kind"] == kind
+        if np.count_nonzero(alike & single) >= FEWEST_SINGLES:
+            low, high = np.quantile(mean[alike & single], (0.02, 0.98)).astype(int)
+            between = alike & ~single & (mean >= low) & (mean <= high)
+            packets["shortest"][between] = np.maximum(packets["shortest"][between], low)
+            packets["longest"][between] = np.minimum(packets["longest"][between], high)
 
 
 def _split_connections(whole: Packets, seen: Array, mean: Array, extra: Array) -> list[tuple[Packets, Array]]:

@@ -1,6 +1,5 @@
 """Keeps each peer's routes equal to the plan, within what it supports and its cap."""
 
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from netreeve.act.render.exabgp import flow_route, unicast_route
 from netreeve.act.render.flowspec import Route, routes_for, strictest
 from netreeve.model.changes import Change
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
-from netreeve.model.errors import InputError
+from netreeve.model.extras import require
 from netreeve.model.match import Match
 from netreeve.model.prefixes import parse_prefix
 from netreeve.model.proposal import Lease
@@ -24,8 +23,7 @@ class Bgp:
     ending: Ending = "watchdog"
 
     def __init__(self, settings: BgpSettings, exempt: Sequence[Match], folder: Path, lease: float) -> None:
-        if importlib.util.find_spec("exabgp") is None:
-            raise InputError("BGP needs ExaBGP: in netreeve's source folder, run pip install '.[bgp]'")
+        require("exabgp", "bgp")
         self._settings, self.exempt, self._folder, self._lease = settings, exempt, folder, lease
         self._speaker: Speaker | None = None
         self._announced: dict[str, Routes] = {}

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import time
+from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
 SOCKET, CONFIGURATION = "bgp.sock", "exabgp.conf"
@@ -16,7 +17,7 @@ def speak(controller: int) -> None:
     """Become ExaBGP, to be killed by the kernel when the controller dies."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() == controller:
-        os.execv(sys.executable, [sys.executable, "-m", "exabgp", "server", CONFIGURATION])
+        os.execv(sys.executable, [sys.executable, "-m", "exabgp", "server", str(Path(CONFIGURATION).absolute())])
 
 
 def relay() -> None:

@@ -5,7 +5,6 @@ import contextlib
 import getpass
 import json
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,11 +28,12 @@ class Speaker:
 
     async def start(self) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        # ExaBGP cannot quote a path, so it runs a script in its working directory.
-        script = self._folder / "relay"
-        script.write_text(f"#!/bin/sh\nexec {shlex.join([sys.executable, '-I', child.__file__])}\n")
-        script.chmod(0o700)
-        (self._folder / child.CONFIGURATION).write_text(exabgp_configuration(self._settings, "/proc/self/cwd/relay"))
+        # ExaBGP will not run a symbolic link, which a virtual environment's Python is.
+        relay = f'/usr/bin/env "{sys.executable}" -I "{child.__file__}"'
+        with os.fdopen(
+            os.open(self._folder / child.CONFIGURATION, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w"
+        ) as out:
+            out.write(exabgp_configuration(self._settings, relay))
         connected = asyncio.get_running_loop().create_future()
         folder = os.open(self._folder, os.O_PATH)  # a socket's path may have only 107 bytes
         try:
@@ -61,7 +61,7 @@ class Speaker:
         environment = os.environ | {
             "exabgp_api_cli": "false", "exabgp_api_respawn": "false", "exabgp_tcp_bind": "",
             "exabgp_log_level": "WARNING",
-            "exabgp_daemon_drop": "false", "exabgp_daemon_user": getpass.getuser(), "exabgp_log_configuration": "false",
+            "exabgp_daemon_drop": "false", "exabgp_daemon_user": getpass.getuser(), "exabgp_log_parser": "false",
             "NETREEVE_BGP": str(self._folder), "NETREEVE_PATIENCE": str(self._patience),
         }  # fmt: skip
         with (self._folder / "exabgp.log").open("wb") as log:

@@ -93,7 +93,7 @@ def analyze(
     with _progress(files) as progress:
         reader = FlowFiles(settings.exporter, holds.value, day_first, progress, sampling_rate)
         report = analysis.analyze(files, protected, reader, shards)
-    show(report, as_json, rules, exempt_pairs(protected, settings.unfiltered))
+    show(report, as_json, rules, exempt_pairs(protected, settings.management))
 
 
 def show(report: "Report", as_json: bool, rules: Dialect | None, exempt: Sequence["Match"]) -> None:

@@ -69,7 +69,9 @@ def status(config: Config = None, state: State = None, as_json: Json = False) ->
             for e in flows["exporters"]
         ],
         ("actuator", "in force", "problem"): [(a["name"], a["in_force"], a["problem"]) for a in found["actuators"]],
-        ("engine", "figure", "value"): [(name, *item) for name, part in found["engines"].items() for item in part.items()],
+        ("engine", "figure", "value"): [
+            (name, *item) for name, part in found["engines"].items() for item in part.items()
+        ],
         ("incident", "target", "peak", "vectors"): [
             (i["id"], i["target"], packets(i["peak_pps"]), ", ".join(i["vectors"])) for i in found["incidents"]
         ],

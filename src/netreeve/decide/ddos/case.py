@@ -13,7 +13,7 @@ from netreeve.model.protection import Protected
 from netreeve.model.protocols import TCP
 from netreeve.twin.classes import INBOUND
 from netreeve.twin.rehearsal import Normal
-from netreeve.twin.traffic import Traffic
+from netreeve.twin.traffic import Traffic, Window
 from netreeve.twin.unpack import unpack
 
 MOST_RULES, RULES_LISTED = 10, 200
@@ -30,6 +30,7 @@ class Case:
         self.normal = Normal.on_record(traffic, target, direction)
         self.hold = max(HOLD, export_lag(self.usual))
         self.incident: Incident
+        self.last_sight: Window
         self.latest: Assessment | None = None
         self.flood: Packets | None = None
         self.classes = self.next_review = 0
@@ -54,7 +55,7 @@ class Case:
 
     def update(self, assessment: Assessment, now: float) -> list[Rule]:
         """Revise the rules for the flood as it is now, and return the new ones."""
-        self.last_flood, self.latest = now, assessment
+        self.last_flood, self.latest, self.last_sight = now, assessment, assessment.flood
         if not len(assessment.flood.pps):
             return self._enforce_limit(assessment, now)
         self.classes |= int(np.bitwise_or.reduce(1 << (assessment.flood.rows["kind"] & 15).astype(np.int64)))

@@ -55,7 +55,7 @@ def _value_sets(field: str, values: Array, weights: Array, most: int, space: int
     """The commonest value, and the few commonest. The fewer the samples, the likelier that others are unseen."""
     distinct, totals, counts = _by_weight(values, weights)
     if len(distinct) == 1:
-        return _ranges(field, _listed(distinct), 0.5 / (len(values) + 10), space)
+        return _ranges(field, _listed(distinct), (1 if field == "sport" else 0.3) / (len(values) + 10), space)
     shares = totals / totals.sum()
     recurring = ((counts >= 3) & (shares >= 0.01)) | ((shares >= 0.1) & (field != "length"))
     doubt = (np.count_nonzero(counts[recurring][:most] == 1) + 1) / (len(values) + 1)
@@ -143,14 +143,17 @@ def icmp_types(flood: Packets, weights: Array) -> list[Condition]:
     return _value_sets("icmp_type", flood["icmp_type"], weights, MOST_PORTS, 256)
 
 
-def remote(side: str, flood: Packets, weights: Array) -> list[Condition]:
-    """The far end, if one address or one small prefix is behind much of the flood. Senders come and go."""
+def remote(side: str, flood: Packets, weights: Array, on_record: bool) -> list[Condition]:
+    """The far end, if one address or one small prefix is behind much of the flood.
+
+    Senders come and go, so other fields are preferred, unless no normal traffic is on record to show them safe.
+    """
     high, low = flood[f"{side}_high"], flood[f"{side}_low"]
     distinct, totals, _ = _by_weight(low ^ high, weights)
     prefixes = {}
     if totals[0] >= 0.1 * totals.sum():
         row = int(np.argmax(low ^ high == distinct[0]))
-        prefixes[prefix_of(high[row], low[row], 128)] = 0.0 if len(distinct) == 1 else 0.15
+        prefixes[prefix_of(high[row], low[row], 128)] = 0.15 if len(distinct) > 1 else on_record / (len(low) + 10)
     around = covering(high, low)
     if len(distinct) >= 8 and around.prefixlen >= around.max_prefixlen // 4 + 8:
         prefixes[around] = 0.05

@@ -21,6 +21,7 @@ from netreeve.twin.traffic import LONGEST_LAG, Alarm, Traffic, Window
 MOST_CASES, MOST_SUSPECTS = 256, 64
 LOOKS_SAVED, LOOKS_PER_SECOND, LOOKS_PER_TICK = 60.0, 4.0, 4  # bounds the time spent on harmless alarms
 REMEMBER = 600.0  # seconds in which a returning flood reopens its incident
+LONGEST_LOOK = 8.0  # seconds of evidence, for a suspect that stays in doubt
 CARPET = "carpet-bombing"
 
 Key = tuple[Prefix | None, int]  # a scope and a direction
@@ -90,7 +91,7 @@ class FloodEngine:
         cases = [case for case in self.cases.values() if case.incident.id == incident_id]
         for case in cases:
             case.incident.evidence = [*case.incident.evidence, "dismissed by the operator"]
-            self.traffic.accept_as_usual(case.target)
+            self.traffic.accept_as_usual(case.target, case.last_sight)
             self._close(case)
             del self._ended[case.target, case.direction]
         return bool(cases)
@@ -148,7 +149,8 @@ class FloodEngine:
         scope, direction = key
         suspect = suspect._replace(since=min(suspect.since, self._suspects.get(key, suspect).since))
         watching = (self.traffic.tick - suspect.since) / TICKS
-        found, policy = self._assess(key, suspect.seconds, watching), self._policy(scope)
+        seconds = max(suspect.seconds, min(1 + watching, LONGEST_LOOK))
+        found, policy = self._assess(key, seconds, watching), self._policy(scope)
         factor = FLOOR_FACTOR[suspect.level]
         if _reaches(found, policy, factor) or (suspect.level == HOST and _note_limit(found, policy, direction)):
             self._suspects.pop(key, None)
@@ -160,9 +162,7 @@ class FloodEngine:
                     if not self._is_covered(host, direction):
                         self._look((host, direction), suspect._replace(level=HOST))
             else:
-                self._open_carpet(
-                    targets.carpets(found.flood, self.traffic.coverage), direction, suspect.seconds, watching
-                )
+                self._open_carpet(targets.carpets(found.flood, self.traffic.coverage), direction, seconds, watching)
         elif found.unsure_pps + found.pps >= policy.floor_pps * factor / 2 and found.unsure_pps:
             if len(self._suspects) < MOST_SUSPECTS:
                 self._suspects.setdefault(key, suspect)
@@ -176,7 +176,7 @@ class FloodEngine:
             waited = tick - suspect.since
             if waited > LONGEST_LAG * TICKS or self._is_covered(*key):
                 self._suspects.pop(key, None)
-            elif waited and waited % (5 * (1 + len(self._suspects) // 4)) == 0:
+            elif waited and waited % ((2 if waited < TICKS else 5) * (1 + len(self._suspects) // 4)) == 0:
                 self._look(key, suspect)
         for case in [case for case in self.cases.values() if case.next_review <= tick]:
             self._review(case)

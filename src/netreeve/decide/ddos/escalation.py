@@ -69,7 +69,9 @@ class Escalator:
         ]
         alert_only = case.incident.vectors == [OVER_LIMIT] and case.policy.limit_action == "alert"
         if case.direction == INBOUND and case.latest and not alert_only:
-            danger = self._danger(inbound_bps, case.latest.bps or case.latest.total_bps)
+            flood = case.latest.flood
+            stopped = 8 * float(flood.pps @ (flood.rows["length"] * flood.rows["dropped"]))
+            danger = self._danger(inbound_bps - stopped, (case.latest.bps or case.latest.total_bps) - stopped)
             ladder.danger_since = (ladder.danger_since or now) if danger else None
             unfiltered = not any(self.available(p.change) for p in filters) and (bool(filters) or now - case.opened > 3)
             if step := self._next_step(case, ladder, unfiltered, now):

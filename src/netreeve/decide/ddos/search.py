@@ -111,7 +111,7 @@ class Search:
         proto = base.proto[0] if base.proto and len(base.proto) == 1 and not base.fragment else None
         least = 20 if self._normal.target.version == 4 else 40
         halves: list[list[list[Condition]]] = [[], [conditions.lengths(flood, weights, nearby, least)]]
-        halves[1].append(conditions.remote(self._far, flood, weights))
+        halves[1].append(conditions.remote(self._far, flood, weights, self._normal.recorded[1] > 0))
         if proto in (TCP, UDP):
             halves[0] += [
                 conditions.ports(f, flood, weights, nearby) for f in ("sport", "dport") if not getattr(base, f)

@@ -19,7 +19,7 @@ FEWEST_SAMPLES, MANY_PEERS, LONE_SENDER_FLOORS = 10, 8, 5
 BULK_LENGTH, BARE_LENGTH, LARGE_ANSWER = 600, 80, 700
 TUNNELS = (4, 41, 47, 50)
 ECHO_REQUESTS = (8, 128)
-SLIGHT_PROOF, STRONG_PROOF, COMMON_TIMEOUT = 4.0, 16.0, 65.0
+SLIGHT_PROOF, FAIR_PROOF, STRONG_PROOF, COMMON_TIMEOUT = 4.0, 8.0, 16.0, 65.0
 
 
 class Verdict(Enum):
@@ -46,6 +46,7 @@ class Assessment:
     evidence: dict[str, str] = field(default_factory=dict)
     unsure_pps: float = 0.0
     watching: float = 0.0
+    busiest_host_pps: float = 0.0
 
     @property
     def pps(self) -> float:
@@ -71,7 +72,8 @@ def assess(now: Window, before: Window, setting: Setting) -> Assessment:
         verdict, reason = judge.verdict(strand)
         if verdict is Verdict.FLOOD and strand.samples >= FEWEST_SAMPLES:
             name = vector_name(strand)
-            excess[strand.indexes], vectors[name] = strand.excess, vectors.get(name, 0) + strand.pps
+            excess[strand.indexes] = strand.excess * ~judge.customers(strand)
+            vectors[name] = vectors.get(name, 0) + float(excess[strand.indexes].sum())
             evidence.setdefault(name, reason)
         elif verdict is Verdict.FLOOD or (verdict is Verdict.UNSURE and not strand.known):
             slight.append(strand)
@@ -82,19 +84,14 @@ def assess(now: Window, before: Window, setting: Setting) -> Assessment:
     confirmed = excess.sum()
     for strand in slight:  # beside a proven flood, small new strands that nothing answers are part of it
         if strand.pps < confirmed and strand.samples >= 2 and strand.usual_pps < 0.2 * strand.pps:
-            excess[strand.indexes] = strand.excess
+            excess[strand.indexes] = strand.excess * ~judge.customers(strand)
     flood = Window(forward.rows, excess).where(excess > 0)
     total_bps = 8 * float(forward.pps @ forward.rows["length"])
+    hosts = np.cumsum(np.diff(forward.rows["near_low"], prepend=0) != 0)  # the rows are sorted by host
     return Assessment(
-        flood,
-        float(forward.pps.sum()),
-        total_bps,
-        float(comparison.before.pps.sum()),
-        vectors,
-        evidence,
-        unsure,
-        setting.watching,
-    )
+        flood, float(forward.pps.sum()), total_bps, float(comparison.before.pps.sum()), vectors, evidence, unsure,
+        setting.watching, float(np.bincount(hosts, forward.pps).max(initial=0)),
+    )  # fmt: skip
 
 
 def vector_name(strand: Strand) -> str:
@@ -123,6 +120,18 @@ class _Judge:
         if strand.kind in (c.OPENING, c.ACCEPTING, c.CLOSING):
             return Verdict(2 * self._is_bare_signalling(strand)), "TCP signalling with no connections to go with it"
         return self._by_replies(strand)
+
+    def customers(self, strand: Strand) -> Array:
+        """The rows of peers that are being answered, in the middle of a flood that is not."""
+        replies, peers = self._traffic.replies, self._traffic.now.peer[strand.indexes]
+        answers = (replies.proto == strand.proto) & (replies.ports == strand.ports) & (replies.kind != c.CLOSING)
+        if strand.kind not in (c.STREAM, c.DATAGRAM) or not answers.any():
+            return np.zeros(len(peers), np.bool_)
+        _, peer = np.unique(np.concatenate([peers, replies.peer[answers]]), return_inverse=True)
+        answered = np.bincount(peer[len(peers) :], replies.pps[answers], peer.max() + 1)
+        asked = np.bincount(peer[: len(peers)], strand.now.pps, peer.max() + 1)
+        served: Array = (answered >= 0.3 * asked)[peer[: len(peers)]]
+        return served
 
     def _provoked(self, strand: Strand, kinds: tuple[int, ...] | None) -> bool:
         """The other direction has grown enough to have caused it."""
@@ -179,6 +188,8 @@ class _Judge:
         unheard_of = not strand.known and not replies and len(traffic.before.pps) >= 100
         odd = (strand.uniform or (strand.sprays_ports and strand.sport == EPHEMERAL)) and not strand.alike
         needed = SLIGHT_PROOF if crowd and (unheard_of or (odd and (strand.known or not replies))) else STRONG_PROOF
+        if crowd and strand.known and not strand.alike:
+            needed = min(needed, FAIR_PROOF)
         if not signature:
             if _surprise(strand, replies, replies_before + ratio * strand.pps) < needed:
                 return Verdict.UNSURE, ""
@@ -205,7 +216,8 @@ class _Judge:
         if duration <= 1:
             return False
         waited = (self._setting.tick - rows["tick"][grown]) / TICKS
-        timeout = export_lag(self._traffic.replies_before.window)
+        # Replies to full packets are the lighter flow, and never leave the exporter later.
+        timeout = export_lag(self._traffic.replies_before.window) if strand.mean_length < BULK_LENGTH else 0
         return bool(waited.max() < 0.5 or (waited + rows["duration"][grown]).max() < timeout + 0.5)
 
 
@@ -260,6 +272,8 @@ def _signature(strand: Strand, direction: int) -> str:
         return ""
     if strand.sport in c.SESSION_PORTS:
         forged = strand.uniform and strand.mean_length < 1000 and len(strand.peers) >= MANY_PEERS
+    elif strand.sport >= 1024 and len(strand.peers) < 3:  # a client may have drawn that port by chance
+        forged = strand.mean_length > 300
     else:
         forged = strand.mean_length > {53: LARGE_ANSWER, 123: 130}.get(strand.sport, 0)
     return f"unasked {c.REFLECTORS[strand.sport]} answers from {len(strand.peers)} reflectors" if forged else ""
@@ -277,7 +291,7 @@ def _one_way_signature(strand: Strand, many: bool, has_record: bool) -> str:
         flags = strand.now.rows["flags"]
         one_kind = np.bincount(flags, strand.excess).max() >= 0.98 * strand.pps and strand.samples >= 100
         bare = strand.mean_length <= BARE_LENGTH or flags[0] & (ACK | PSH) != ACK
-        unheard_of = not strand.known and (has_record or strand.uniform)
+        unheard_of = not strand.known and (has_record or strand.uniform or len(strand.peers) >= 0.9 * len(flags))
         return "identical TCP packets outside any connection" if one_kind and bare and unheard_of else ""
     if strand.uniform and strand.sport != 443 and strand.samples >= 2 * FEWEST_SAMPLES:
         return "many senders, one packet length"

@@ -21,6 +21,8 @@ class Surges:
         ceiling = max(cell["ceiling"], WITHOUT_RHYTHM * cell["usual"][0] * (cell["ceiling"] == 0))
         if scope is None or found.vectors or found.unsure_pps > 0.5 * found.total_pps:
             return
+        if scope.num_addresses > 1 and found.busiest_host_pps > 0.5 * (found.total_pps - found.usual_pps):
+            return  # it is one host's
         self.expire(now)
         if surge := self.open.get((scope, direction)):
             surge.last_seen, surge.peak_pps = now, max(surge.peak_pps, round(found.total_pps))

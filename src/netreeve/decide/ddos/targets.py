@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from netreeve.model.coverage import Coverage
 from netreeve.model.kernel import Array
 from netreeve.model.prefixes import Prefix, covering, holds, prefix_of
-from netreeve.twin.coverage import Coverage
 from netreeve.twin.traffic import Window
 
 FEW, MOST_PREFIXES = 4, 64

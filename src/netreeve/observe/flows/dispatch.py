@@ -13,6 +13,7 @@ from netreeve.observe.flows.wire import signed32, u16, u32
 
 SFLOW, V5, V9, IPFIX = 0, 5, 9, 10  # the first two bytes of a datagram
 DONE, FULL, NEW_EXPORTER, CONTROL = range(4)
+BURST_GAP, BURST_LASTS, LONGEST_GATHERING = 2 * f.SECOND, f.SECOND // 2, 60 * f.SECOND
 ALL_SETS, NO_SETS = -1, -2
 BY_SAMPLER, BY_INTERFACE, BY_TEMPLATE, PLAN_OF = range(4)
 
@@ -21,7 +22,8 @@ EXPORTER = np.dtype(
         (name, np.int64)
         for name in (
             "datagrams", "records", "missed", "next_sequence", "last_seen", "clock_error",
-            "rate", "fixed_rate", "last_rate", "booted_ms",
+            "rate", "fixed_rate", "last_rate", "booted_ms", "burst_began", "burst_gathered",
+            "saves_up",
         )
     ]
 )  # fmt: skip
@@ -76,6 +78,8 @@ def _note_datagram(exporter: Record, sequence: int, advance: int, time: int, exp
     else:
         exporter.missed += gap if 0 < gap < 1 << 24 else 0  # a leap is a restart
         exporter.next_sequence = (sequence + advance) & 0xFFFFFFFF if advance >= 0 else -1
+    if exporter.datagrams and time - exporter.last_seen >= BURST_GAP:
+        exporter.burst_began, exporter.burst_gathered = time, min(time - exporter.last_seen, LONGEST_GATHERING)
     exporter.datagrams += 1
     exporter.last_seen, exporter.clock_error = time, exported - time
 
@@ -187,8 +191,18 @@ def decode(
             flows[f.EXPORTER, first:row],
         )
         fixed, usual = exporter.fixed_rate, exporter.rate
+        in_burst = version != SFLOW and time - exporter.burst_began < BURST_LASTS
+        gathered, ends, spans = (
+            exporter.burst_gathered * in_burst,
+            flows[f.END, first:row],
+            flows[f.GATHERED, first:row],
+        )
+        # After a pause, only flows that had ended before it was over show that the exporter was saving them up.
+        if gathered and row > first and time + exporter.clock_error - ends[0] < f.SECOND and not exporter.saves_up:
+            gathered = 0
+        exporter.saves_up = gathered > 0
         for k in range(row - first):
-            arrivals[k], sources[k] = time, source
+            arrivals[k], sources[k], spans[k] = time, source, gathered
             rates[k] = fixed if fixed else rates[k] if rates[k] else usual
         if row > first:
             exporter.records += row - first

@@ -1,17 +1,18 @@
 """Traffic that passes two points of observation is counted once.
 
 A vantage is an exporter, an input interface and a direction. Two vantages overlap when they keep reporting the same
-flows. For each destination, of overlapping vantages only the one that sees most is counted; all others add up.
+flows. For each protected host, of overlapping vantages only the one that sees most is counted; all others add up.
 This holds when each samples on its own, where matching records one to one would not.
 """
 
 import numpy as np
 
 from netreeve.model import flows as f
+from netreeve.model.coverage import Coverage, owner
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix
 
 VANTAGES, FLOW_SLOTS, LEAD_SLOTS = 1024, 1 << 17, 1 << 16
-FLOW_MEMORY, TWIN_WITHIN, LEAD_MEMORY, OVERLAP_MEMORY = 120 * f.SECOND, 20 * f.SECOND, 10.0 * f.SECOND, 600 * f.SECOND
+FLOW_MEMORY, TWIN_WITHIN, LEAD_MEMORY, OVERLAP_MEMORY = 120 * f.SECOND, 20 * f.SECOND, 2.0 * f.SECOND, 600 * f.SECOND
 PROOF, REPEAT_COST = 6.0, 0.25  # sightings that prove an overlap; what a flow seen again by one vantage takes away
 WATCH_FIRST = 20_000  # after this many flows from one exporter alone, nothing is tracked until another appears
 FIRST_POINT, SEVERAL, ALONE_FOR, USED = range(4)
@@ -68,7 +69,9 @@ def _is_outvoted(leads: Array, pairs: Array, key: int, vantage: int, packets: fl
 
 
 @kernel
-def _mark(flows: f.Flows, count: int, state: Array, vantages: Array, pairs: Array, seen: Array, leads: Array) -> int:
+def _mark(
+    flows: f.Flows, count: int, ranges: Array, state: Array, vantages: Array, pairs: Array, seen: Array, leads: Array
+) -> int:
     marked = 0
     for row in range(count):
         point = (flows[f.EXPORTER, row] << 1 | (flows[f.MARKS, row] & f.EGRESS != 0)) + 1
@@ -82,9 +85,11 @@ def _mark(flows: f.Flows, count: int, state: Array, vantages: Array, pairs: Arra
         vantage, time = _vantage(vantages, state, point, flows[f.INPUT, row]), flows[f.ARRIVAL, row]
         if vantage < 0:
             continue
-        target = mix(mix(flows[f.DST_HIGH, row], flows[f.DST_LOW, row]), flows[f.PROTO, row])
+        inbound = owner(ranges, flows[f.DST_HIGH, row], flows[f.DST_LOW, row]) >= 0
+        near, far = (f.DST_HIGH, f.SRC_HIGH) if inbound else (f.SRC_HIGH, f.DST_HIGH)
+        target = mix(mix(flows[near, row], flows[near + 1, row]), flows[f.PROTO, row] << 1 | inbound)
         ports = flows[f.SPORT, row] << 16 ^ flows[f.DPORT, row]
-        key = mix(mix(target, ports), mix(flows[f.SRC_HIGH, row], flows[f.SRC_LOW, row]))
+        key = mix(mix(target, ports), mix(flows[far, row], flows[far + 1, row]))
         sighting, twin = seen[key >> 8 & (FLOW_SLOTS - 1)], False
         if sighting.key == key and time - sighting.time < FLOW_MEMORY:
             other = int64(sighting.vantage)
@@ -114,6 +119,6 @@ class Duplicates:
             np.zeros(LEAD_SLOTS, SIGHTING),
         )
 
-    def mark(self, flows: f.Flows, count: int) -> None:
+    def mark(self, flows: f.Flows, count: int, coverage: Coverage) -> None:
         """Set DUPLICATE on the flows that must not be counted."""
-        self.marked += _mark(flows, count, *self._tables)
+        self.marked += _mark(flows, count, coverage.ranges, *self._tables)

@@ -156,7 +156,7 @@ def make_plan(template: Template, plan: Record) -> None:
         raise ValueError
     written = {column for operation, column, _, _ in steps if operation in (r.NUMBER, r.ADDRESS4)}
     plan["unfilled"] = sum(
-        1 << column for column in range(f.COLUMNS) if column not in {*written, f.ARRIVAL, f.EXPORTER}
+        1 << column for column in range(f.COLUMNS) if column not in {*written, f.ARRIVAL, f.GATHERED, f.EXPORTER}
     )
     plan["variable"], plan["count"] = variable, len(steps)
     for index, step in enumerate(steps):

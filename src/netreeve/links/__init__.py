@@ -1,0 +1,1 @@
+"""Two-way connections that both ends of the loop use."""

@@ -1,0 +1,27 @@
+import socket
+
+import numpy as np
+from support.machine import wait_for
+
+from netreeve.observe.flows import receiver, wire
+
+
+def test_the_ring_wraps_without_damage_and_counts_what_does_not_fit(stack):
+    source = receiver.Receiver([receiver.listen("127.0.0.1", 0)])
+    source.start()
+    stack.callback(source.stop)
+    sender = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    sender.connect(source.sockets[0].getsockname())
+    random, sent, received = np.random.default_rng(0), 0, 0
+    for burst in (300, 500, 900, 200, 500):
+        for size in random.integers(30_000, 65_000, burst).tolist():
+            sender.send(bytes([size % 251]) * size)
+            sent += 1
+            if sent % 2 == 0:
+                wait_for(lambda sent=sent: source._shared[receiver.WRITTEN] + sum(source.lost()) == sent, every=0.0002)
+        for data, table in source.drain():
+            for at, size in table[:, [wire.AT, wire.SIZE]].tolist():
+                assert (data[at : at + size] == size % 251).all()
+            received += len(table)
+    assert 150 < source.lost()[0] < 250
+    assert received + sum(source.lost()) == sent
