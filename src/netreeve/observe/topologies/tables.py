@@ -1,0 +1,45 @@
+"""What link lists and demand lists share: two end columns, and numbers with units."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from netreeve.observe.cells import decimals
+from netreeve.observe.text_tables import Piece, read_pieces
+
+ENDS = (
+    ("source", "target"), ("source", "destination"), ("from", "to"), ("src", "dst"), ("src", "dest"), ("a", "b"),
+    ("a", "z"), ("nodea", "nodeb"), ("nodea", "nodez"), ("node1", "node2"), ("aend", "bend"), ("aend", "zend"),
+    ("origin", "destination"), ("ingress", "egress"), ("u", "v"), ("tail", "head"), ("source", "dest"),
+    ("sourcenode", "targetnode"), ("sourcenode", "destnode"), ("fromnode", "tonode"),
+)  # fmt: skip
+
+
+def ends_in(names: set[str]) -> tuple[str, str] | None:
+    return next((pair for pair in ENDS if set(pair) <= names), None)
+
+
+def pieces(text: str, lacking: Callable[[set[str]], str | None]) -> Iterator[tuple[Piece, str, str]]:
+    """Each piece with the names of its end columns. Column names lose their punctuation, so units are spelled out."""
+    head = re.sub(r"(?i)(loss(?:[ _]?rate)?[ _(\[]*(?:in )?)%", r"\1percent", text[:20_000])
+    head = re.sub(r"(?<=[(\[_ ])([kKMGT]?)B(?:/s|ps)(?=[)\]]|[\"\s]*[,;\t|\n].*\n)", r"\1bytes", head, count=1)
+    stream = io.BufferedReader(io.BytesIO((head + text[20_000:]).encode()))
+    for piece in read_pieces(stream, None, lambda names: lacking(names) if ends_in(names) else "`from` and `to`"):
+        source, target = ends_in(set(piece.rows.columns)) or ("", "")
+        for end in (source, target):
+            piece.refuse(piece.rows[end].is_null(), piece.rows[end], "")
+        yield piece, source, target
+
+
+def numbers_and_units(piece: Piece, column: str) -> tuple[pl.Series, pl.Series]:
+    cells = piece.rows[column].cast(pl.String)
+    parts = cells.str.extract_groups(r"(?s)^([-+]?[.,]?\d(?:[\d.,' \u{a0}\u{202f}]*\d)?(?:[eE][-+]?\d+)?)\s*(.*)$")
+    number, unit = parts.struct.unnest().get_columns()
+    piece.refuse(cells.is_not_null() & number.is_null(), cells, "is not a number")
+    if piece.separator == ";":
+        piece.refuse(number.str.contains(r"^[1-9]\d{0,2}\.000$"), cells, "is ambiguous; write it without a point")
+    grouped = number.str.contains(r"^[1-9]\d{0,2}(?:\.\d{3}){2,}$").fill_null(False)
+    number = number.str.replace_all(".", "", literal=True).zip_with(grouped, number)
+    return decimals(piece, number.alias(column)), unit
