@@ -1,0 +1,1 @@
+"""The DDoS learner: models, their training and renewal, and what they say of routers."""

@@ -1,0 +1,145 @@
+"""CICFlowMeter, ToN_IoT, Zeek conn.log and NetFlow-feature tables, as the same few measurements of a flow."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, cast
+
+import numpy as np
+import polars as pl
+
+from netreeve.model.errors import InputError
+from netreeve.model.examples import UNLABELLED
+from netreeve.model.kernel import Array
+from netreeve.observe.cells import decimals
+from netreeve.observe.table_files import opened
+from netreeve.observe.text_tables import LINE, Piece, plain, read_pieces
+
+# By measurement: the plain names of the columns that can hold it. Nothing else is read, so nothing else can leak.
+SOURCES = {
+    "proto": "protocol proto pr",
+    "sport": "sourceport srcport l4srcport idorigp sport sp",
+    "dport": "destinationport dstport l4dstport idrespp dport dp",
+    "duration": "flowduration flowdurationmilliseconds duration td dur",
+    "packets": "totalfwdpackets totalfwdpacket totfwdpkts srcpkts origpkts inpkts ipkt pkt packets",
+    "replies": "totalbackwardpackets totalbwdpackets totbwdpkts dstpkts resppkts outpkts opkt",
+    "payload": "totallengthoffwdpackets totallengthoffwdpacket totlenfwdpkts fwdpacketslengthtotal srcbytes origbytes",
+    "reply_payload": "totallengthofbwdpackets totallengthofbwdpacket totlenbwdpkts bwdpacketslengthtotal dstbytes "
+    "respbytes",
+    "bytes": "srcipbytes origipbytes inbytes ibyt byt bytes",
+    "reply_bytes": "dstipbytes respipbytes outbytes obyt",
+    "window": "initwinbytesforward initfwdwinbyts fwdinitwinbytes initfwdwinbytes tcpwinmaxin",
+    "reply_window": "initwinbytesbackward initbwdwinbyts bwdinitwinbytes initbwdwinbytes tcpwinmaxout",
+    "state": "connstate",
+}
+SECONDS = {"flowduration": 1e-6, "flowdurationmilliseconds": 1e-3}
+PROTOCOLS = {"hopopt": 0, "icmp": 1, "igmp": 2, "ipip": 4, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "sctp": 132}
+STATES = ["s0", "rej", "rstos0", "rstrh", "sh", "shr", "oth", "s1", "s2", "s3", "rsto", "rstr", "sf"]
+LABELS = ("type", "attack", "attackcat", "label", "class")  # a column that names the attack comes before a 0 or 1
+NORMAL = r"^(benign|normal|background|legitimate|false|no|0([.,]0*)?)$"
+NOT_A_FLOOD = (
+    "scan|backdoor|inject|password|xss|ransom|mitm|recon|theft|^bot|infil|patator|brute|heartbleed|exploit|fuzz|spam|"
+    "blacklist|shellcode|worm|analysis|generic|web attack"
+)
+IDENTITY = r"^(unnamed\d*|flowid|uid|ts|timestamp|inbound|simillarhttp|dataset|(source|destination|src|dst)ip|"
+IDENTITY += r"ipv[46](src|dst)addr|id(orig|resp)h)$"
+OTHER_ATTACK, MOST_ROWS = 2, 50_000_000
+WANTED = {name for names in SOURCES.values() for name in names.split()}
+
+
+class FlowTable(NamedTuple):
+    columns: dict[str, Array]  # the measurements that the file has
+    labels: Array  # as in `Examples`, or OTHER_ATTACK
+    prints: Array  # equal for rows that differ only in addresses, ports and time
+
+
+def read_table(path: Path, labelled: bool, keep: Sequence[str] = ()) -> FlowTable:
+    """`keep` names further columns to take as numbers. Without `labelled`, no label is read and no print is made."""
+    keep = [plain(name) for name in keep]
+
+    def lacking(names: set[str]) -> str | None:
+        needs = {
+            "a packet count (such as Total Fwd Packets, src_pkts, orig_pkts or IN_PKTS)": SOURCES["packets"],
+            "a byte count (such as Total Length of Fwd Packets, src_bytes, orig_ip_bytes or IN_BYTES)": (
+                f"{SOURCES['payload']} {SOURCES['bytes']}"
+            ),
+        }
+        if labelled:
+            needs |= {"a label column (Label, type or Attack)": " ".join(LABELS)} | {f"the column {n}": n for n in keep}
+        return next((what for what, choices in needs.items() if names.isdisjoint(choices.split())), None)
+
+    parts, rows = [], 0
+    with opened(path) as raw, _without_zeek_comments(raw) as stream:
+        for piece in read_pieces(stream, None if labelled else {*WANTED, *keep}, lacking):
+            parts.append(_measurements(piece, keep).with_columns(_truth(piece) if labelled else []))
+            if (rows := rows + len(piece.rows)) > MOST_ROWS:
+                raise InputError(f"more than {MOST_ROWS:,} rows; split it")
+    table = pl.concat(parts, how="diagonal") if parts else pl.DataFrame(schema={"packets": pl.Float32})
+    columns = {name: table[name].to_numpy() for name in table.columns}
+    labels, prints = columns.pop("label", np.full(rows, UNLABELLED, np.int8)), columns.pop("print", np.arange(rows))
+    if "state" in columns:  # Zeek leaves out the duration of a single packet
+        columns["duration"] = np.nan_to_num(columns.get("duration", np.zeros(rows, np.float32)))
+    return FlowTable(columns, labels, prints)
+
+
+@contextmanager
+def _without_zeek_comments(stream: BinaryIO) -> Iterator[BinaryIO]:
+    """Zeek's `#fields` line becomes the header. Its other `#` lines become empty, which keeps the line numbers."""
+    if not stream.peek(16).startswith((b"#separator", b"#fields")):  # type: ignore[attr-defined]
+        yield stream
+        return
+    with tempfile.TemporaryFile() as copy:
+        copy.writelines(
+            line.removeprefix(b"#fields\t") if line.startswith(b"#fields") or line[:1] != b"#" else b"\n"
+            for line in stream
+        )
+        copy.seek(0)
+        yield cast(BinaryIO, copy)
+
+
+def _measurements(piece: Piece, keep: Sequence[str]) -> pl.DataFrame:
+    found = {}
+    for name, choices in (SOURCES | {f"column:{name}": name for name in keep}).items():
+        source = next((choice for choice in choices.split() if choice in piece.rows.columns), None)
+        if source is None:
+            continue
+        cells = piece.rows[source]
+        if name in ("proto", "state"):
+            text = cells.cast(pl.String).str.to_lowercase()
+            codes = PROTOCOLS if name == "proto" else {state: code for code, state in enumerate(STATES)}
+            values = text.replace_strict(codes, default=None, return_dtype=pl.Float64)
+            values = values.fill_null(text.str.replace(",", ".").cast(pl.Float64, strict=False))
+            values = values.fill_null(text.is_not_null().replace_strict({True: 255.0, False: None}))
+        else:
+            values = _numbers(piece, cells) * SECONDS.get(source, 1)
+        found[name] = values.clip(-1e30, 1e30).cast(pl.Float32)
+    return pl.DataFrame(found)
+
+
+def _numbers(piece: Piece, cells: pl.Series) -> pl.Series:
+    """`Infinity` is unknown. So is 0.0.0.0, which ToN_IoT has in a byte column."""
+    values = cells.cast(pl.Float64, strict=False)
+    if values.null_count() > cells.null_count():
+        unknown = cells.str.contains(r"(?i)^([+-]?(inf|infinity|∞)|nan|0\.0\.0\.0)$").fill_null(False)
+        return decimals(piece, cells.set(unknown, None))
+    return values.set(~values.is_finite().fill_null(True), None)
+
+
+def _truth(piece: Piece) -> list[pl.Series]:
+    rows = piece.rows
+    text = pl.coalesce(pl.col(name).cast(pl.String) for name in LABELS if name in rows.columns).str.to_lowercase()
+    plain_cases = pl.when(text.is_null()).then(UNLABELLED).when(text.str.contains(NORMAL)).then(0)
+    label = plain_cases.when(text.str.contains(NOT_A_FLOOD)).then(OTHER_ATTACK).otherwise(1)
+    ports = f"{SOURCES['sport']} {SOURCES['dport']}".split()
+    content = rows.drop(LINE).select(pl.exclude(IDENTITY, *ports, *LABELS))
+    numbers = (pl.col(name).cast(pl.Float64, strict=False) for name in content.columns)
+    # One file writes 440 where another writes 440.0.
+    hashes = (
+        pl.when(number.is_null()).then(pl.col(name).hash()).otherwise(number.cast(pl.Float32).hash()).alias(name)
+        for name, number in zip(content.columns, numbers, strict=True)
+    )
+    return [
+        rows.select(label.cast(pl.Int8).alias("label")).to_series(),
+        content.select(hashes).hash_rows().alias("print"),
+    ]
