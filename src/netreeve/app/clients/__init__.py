@@ -1,0 +1,1 @@
+"""Wiring of the client guard, over files and in the running loop."""

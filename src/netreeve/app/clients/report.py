@@ -1,0 +1,46 @@
+"""`netreeve clients`: the client guard over finished logs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from netreeve.app.clients.settings import Settings
+from netreeve.decide.clients.guard import MOST_VERDICTS, Guard
+from netreeve.model.verdicts import ClientVerdict, Tally
+from netreeve.observe.requests.files import merged, read
+from netreeve.observe.requests.parser import Dialect, Parser
+
+
+class ClientReport(Struct):
+    clients: list[ClientVerdict]
+    spared: list[ClientVerdict]
+    requests: int
+    unparsed: int
+    logs: list[Tally]
+    limits: dict[str, float]
+    warnings: list[str]
+
+
+def dialect_of(settings: Settings) -> Dialect:
+    zone = ZoneInfo(settings.timezone) if settings.timezone else None
+    return Dialect(settings.trusted, settings.haproxy_capture, zone)
+
+
+def judge_logs(paths: Sequence[Path], settings: Settings) -> ClientReport:
+    dialect = dialect_of(settings)
+    parsers = {path: Parser(str(path), dialect) for path in {path.resolve(): path for path in paths}.values()}
+    guard = Guard(settings)
+    for rows in merged([read(path, parser) for path, parser in parsers.items()]):
+        guard.step(rows)
+    tallies = [parser.tally for parser in parsers.values()]
+    warnings = [tally.complaint() for tally in tallies if tally.unparsed]
+    warnings += [f"{tally.log} is empty" for tally in tallies if not tally.requests]
+    warnings += [f"only the first {MOST_VERDICTS} clients are listed"] * bool(guard.unlisted)
+    found = sorted(guard.verdicts.values(), key=lambda verdict: verdict.at)
+    return ClientReport(
+        [verdict for verdict in found if not verdict.spared], [verdict for verdict in found if verdict.spared],
+        sum(tally.requests for tally in tallies), sum(tally.unparsed for tally in tallies),
+        tallies, guard.limits(), warnings,
+    )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Made-up web traffic, the client guard's training, and its paper's scenarios."""

@@ -1,0 +1,1 @@
+"""Web server logs and flows become request batches."""

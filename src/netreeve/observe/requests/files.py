@@ -1,0 +1,55 @@
+"""Finished logs, plain or gzipped, merged by time."""
+
+import gzip
+import heapq
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from io import BufferedReader
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from netreeve.model.errors import InputError
+from netreeve.model.flows import SECOND
+from netreeve.model.requests import TIME, Requests, new_requests
+from netreeve.observe.requests.parser import PIECE, Parser
+
+DISORDER, MOST_HELD, HOPELESS = 120 * SECOND, 500_000, 100_000
+
+
+def read(path: Path, parser: Parser) -> Iterator[Requests]:
+    """`-` is standard input."""
+    try:
+        with ExitStack() as stack:
+            raw = cast(BufferedReader, sys.stdin.buffer) if str(path) == "-" else stack.enter_context(path.open("rb"))
+            stream = stack.enter_context(gzip.open(raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            while (parser.tally.requests or parser.tally.unparsed < HOPELESS) and (piece := stream.read(PIECE)):
+                yield parser.feed(piece)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or f'damaged gzip file ({error})'}") from None
+    yield parser.finish()
+    if parser.tally.mostly_unparsed:
+        raise InputError(parser.tally.complaint())
+
+
+def by_time(rows: Requests) -> Requests:
+    return rows[np.argsort(rows[:, TIME], kind="stable")]
+
+
+def merged(sources: Sequence[Iterator[Requests]]) -> Iterator[Requests]:
+    """Always reads from the source that is furthest behind, so little is held however long the logs are."""
+    reached, held = [(0, index) for index in range(len(sources))], [new_requests(0) for _ in sources]
+    while reached:
+        _, index = before = heapq.heappop(reached)
+        if (rows := next(sources[index], None)) is not None:
+            held[index] = by_time(np.concatenate([held[index], rows]))
+            # The median, so that one wild date does not count.
+            heapq.heappush(reached, (int(np.median(rows[-99:, TIME])), index) if len(rows) else before)
+        safe = reached[0][0] - DISORDER if reached else np.iinfo(np.int64).max
+        cuts = [max(int(np.searchsorted(part[:, TIME], safe)), len(part) - MOST_HELD) for part in held]
+        if any(cuts):
+            yield by_time(np.concatenate([part[:cut] for part, cut in zip(held, cuts, strict=True)]))
+            held = [part[cut:] if cut < len(part) else new_requests(0) for part, cut in zip(held, cuts, strict=True)]
