@@ -1,8 +1,11 @@
 import json
 import signal
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import httpx
 import polars as pl
@@ -167,3 +170,25 @@ def test_the_api_answers_nobody_without_a_credential(tmp_path):
         client.post("/api/sign-out")
         assert client.get("/api/status").status_code == 401
         assert "another netreeve" in netreeve("run", "--protect", HOST, "--state", daemon.state, status=1).stderr
+
+
+def test_no_kernel_is_left_to_compile_once_the_sockets_are_read():
+    code = """
+import gc, sys, numba
+from netreeve.app.warm_up import warm_up
+from netreeve.lab.example import NETWORK, START, STREAMS
+from netreeve.lab.exporter import Exporter
+from netreeve.lab.traffic import sample
+from netreeve.model.protection import Protected
+from netreeve.observe.flows.decoder import Decoder
+from support.flows import decoded, replay
+def loaded():
+    return {(k.__name__, len(k.signatures)) for k in gc.get_objects() if isinstance(k, numba.core.dispatcher.Dispatcher)}
+warm_up()
+before = loaded()
+flows = decoded(Decoder(), Exporter().export(sample(STREAMS, START + 300, 190, 230, 500)))
+assert replay(flows, [Protected(NETWORK)])[1]
+print(loaded() - before)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.stdout == "set()\n", done.stderr

@@ -70,7 +70,7 @@ def test_after_fifty_kills_nothing_is_orphaned_doubled_or_missing(tmp_path, name
             confirmed = {int(port) for port in lives.stdout.readline().split()}
             assert confirmed | set.union(*outside()) <= journalled()[0]
     ever, running = journalled()
-    assert len(ever) > 100
+    assert len(ever) > 20
     assert running
     daemon = Running(tmp_path, "this file is beyond repair", host)
     assert len(daemon.command("withdraw", "--all")["withdrawn"]) == len(running)

@@ -17,7 +17,7 @@ def test_the_ring_wraps_without_damage_and_counts_what_does_not_fit(stack):
         for size in random.integers(30_000, 65_000, burst).tolist():
             sender.send(bytes([size % 251]) * size)
             sent += 1
-            if sent % 2 == 0:
+            if sent % max(source.buffer // 300_000, 1) == 0:
                 wait_for(lambda sent=sent: source._shared[receiver.WRITTEN] + sum(source.lost()) == sent, every=0.0002)
         for data, table in source.drain():
             for at, size in table[:, [wire.AT, wire.SIZE]].tolist():

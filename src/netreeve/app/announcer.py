@@ -87,6 +87,8 @@ class Announcer:
         elif incident.ended_at is not None and self._is_news(f"end {incident.id}"):
             lasted = span((incident.last_seen or incident.ended_at) - incident.detected_at)
             body = f"It lasted {lasted} and peaked at {size}."
+            if any(rule.state == "active" for rule in incident.rules):
+                body += " A filter in front of the exporter may be hiding it, so each stays until it proves unneeded."
             self.notifier.send(f"Flood {incident.id} {where} is over", body, "success")
 
     def entry(self, entry: Entry) -> None:

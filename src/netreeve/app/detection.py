@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from netreeve.decide.ddos.engine import FloodEngine
-from netreeve.model.flows import Flows
+from netreeve.model.flows import Flows, one_way
 from netreeve.model.protection import Protected
 from netreeve.observe.flows.duplicates import Duplicates
 from netreeve.twin.traffic import Traffic
@@ -17,5 +17,5 @@ class Detection:
 
     def step(self, flows: Flows, count: int) -> None:
         self.duplicates.mark(flows, count, self.engine.traffic.coverage)
-        self.engine.step(flows, count)
+        self.engine.step(*one_way(flows, count))
         self.flows += count

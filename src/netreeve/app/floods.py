@@ -29,8 +29,8 @@ from netreeve.store.history import History
 from netreeve.store.learned import Learned
 from netreeve.supervise.effects import Effect
 from netreeve.twin.meters import TICKS
-from netreeve.twin.samples import CAPACITY, Samples, join
-from netreeve.twin.traffic import Traffic
+from netreeve.twin.samples import Samples, join
+from netreeve.twin.traffic import OVERVIEW_CAPACITY, Traffic
 
 SAVE_TEMPLATES, SAVE_HISTORY, SAVE_BASELINES, PULL_HISTORY = 5, 300, 600, 20  # seconds
 MOST_HISTORY_ROWS = 250_000
@@ -181,7 +181,7 @@ class Floods(Part):
             self._loop.call_soon_threadsafe(self._deliver, findings, dict(engine.book.issued), wanted)
         if (
             traffic.tick - self._pulled_tick >= PULL_HISTORY * TICKS
-            or _rows(traffic) - self._pulled_rows > CAPACITY // 2
+            or _rows(traffic) - self._pulled_rows > OVERVIEW_CAPACITY // 2
         ):
             self._pull_history(traffic)
 
@@ -195,7 +195,7 @@ class Floods(Part):
             and _rows(traffic) > self._pulled_rows
             and sum(map(len, self._samples)) < 2 * MOST_HISTORY_ROWS
         ):
-            self._samples.append(traffic.between(self._pulled_tick, traffic.tick - 1))
+            self._samples.append(traffic.overview(self._pulled_tick, traffic.tick - 1))
         self._pulled_tick, self._pulled_rows = traffic.tick, _rows(traffic)
 
     def _on_error(self, error: Exception) -> None:
@@ -206,7 +206,7 @@ class Floods(Part):
 
 
 def _rows(traffic: Traffic) -> int:
-    return sum(int(shard.recent.written[0]) for shard in traffic.shards)
+    return sum(int(shard.overview.written[0]) for shard in traffic.shards)
 
 
 def _newly_vouched(new: Proposal, old: Proposal) -> bool:

@@ -168,7 +168,9 @@ class Operations:
                     raise InputError("netreeve was started without a settings file")
                 new = self._read_settings()
                 waiting = [name for name, value in NEED_RESTART.items() if value(new) != value(daemon.settings)]
-                await self._adopt(replace(new, state=daemon.settings.state, parts=daemon.settings.parts))
+                old = daemon.settings
+                flows, api = replace(old.flows, silence=new.flows.silence), replace(old.api, user=new.api.user)
+                await self._adopt(replace(new, state=old.state, parts=old.parts, flows=flows, api=api))
             except InputError as error:
                 daemon.alert("reload", f"the settings were not reloaded: {error}")
                 raise

@@ -6,6 +6,7 @@ from netreeve.app.detection import Detection
 from netreeve.model.flows import SECOND
 from netreeve.model.protection import Protected
 from netreeve.observe.flows.decoder import Decoder
+from netreeve.observe.flows.dispatch import fact_key, lookup
 from netreeve.observe.flows.wire import one_datagram
 
 VICTIM, FLOWS = 0xC0000201, 1300
@@ -22,7 +23,10 @@ def warm_up() -> None:
             one_datagram(struct.pack("!2H20x", 5, FLOWS) + records, second * SECOND, (0, 1))
         ):
             detection.step(flows, count)
+    lookup(decoder.exporters.facts.array, fact_key(0, 0, 0))
     traffic = detection.engine.traffic
     detection.engine.advance(14 * SECOND)
-    traffic.between(0, traffic.tick)
+    traffic.overview(0, traffic.tick)
+    traffic.recent(None, 20, most=1)
+    traffic.move_to(traffic.tick * 1000)
     Detection([Protected("192.0.2.0/24")]).engine.traffic.restore(traffic.snapshot())

@@ -3,6 +3,7 @@
 import numpy as np
 
 from netreeve.model.kernel import Array, inlined
+from netreeve.model.protocols import ACK, SYN
 
 Flows = Array
 
@@ -45,6 +46,25 @@ def new_flows(count: int) -> Flows:
     return np.zeros((COLUMNS, count), np.int64)
 
 
+def one_way(flows: Flows, count: int) -> tuple[Flows, int]:
+    """The batch with the reverse direction of each two-way record as a flow of its own, right after it."""
+    if not np.count_nonzero(flows[REPLY_PACKETS : REPLY_BYTES + 1, :count]):
+        return flows, count
+    two_way = flows[REPLY_PACKETS : REPLY_BYTES + 1, :count].any(axis=0)
+    flows = np.repeat(flows[:, :count], 1 + two_way, axis=1)
+    replies = np.flatnonzero(two_way) + np.arange(1, two_way.sum() + 1)
+    for forward, reverse in (
+        (SRC_HIGH, DST_HIGH),
+        (SRC_LOW, DST_LOW),
+        (SPORT, DPORT),
+        (PACKETS, REPLY_PACKETS),
+        (BYTES, REPLY_BYTES),
+    ):
+        flows[forward, replies], flows[reverse, replies] = flows[reverse, replies], flows[forward, replies]
+    flows[TCP_FLAGS, replies] |= ACK * (flows[TCP_FLAGS, replies] & SYN != 0)
+    return flows, flows.shape[1]
+
+
 @inlined
 def is_v4(high: int, low: int) -> bool:
-    return high == 0 and low >> 32 == 0xFFFF
+    return high | (low >> 32 ^ 0xFFFF) == 0

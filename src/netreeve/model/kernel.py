@@ -40,7 +40,7 @@ def _cache_folder(package: Path) -> str:
     digest = hashlib.sha256(f"{numba.__version__}{numba.config.BOUNDSCHECK}".encode())
     for path in sorted({*package.glob("*.py"), *(PACKAGE / "model").glob("*.py")}):
         source = path.read_bytes()
-        if b"@kernel" in source or b"@inlined" in source:
+        if b"@kernel" in source or b"@inlined" in source or b"intrinsic(" in source:
             digest.update(source)
     return str(_cache_root() / digest.hexdigest()[:16])
 

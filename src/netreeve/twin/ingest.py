@@ -1,17 +1,31 @@
 """The hot loop: each flow is added to its host's meter, and perhaps kept as a sample."""
 
+import numpy as np
+
 from netreeve.model import flows as f
 from netreeve.model.coverage import masked, owner
-from netreeve.model.kernel import Array, Record, inlined, int64, kernel, mix, uint64
-from netreeve.model.protocols import ACK, SYN, TCP
-from netreeve.twin.classes import INBOUND, OUTBOUND, classify
-from netreeve.twin.meters import TICKS, TIMESCALES, USED, attack_on, touch
-from netreeve.twin.samples import CAPACITY, chance
+from netreeve.model.kernel import Array, inlined, int64, kernel, mix, uint64
+from netreeve.model.memory import prefetch
+from netreeve.twin.classes import classify
+from netreeve.twin.meters import TICKS, TIMESCALES, USED, attack_on, slot_of, touch
+from netreeve.twin.samples import chance
 
 TICK = f.SECOND // TICKS
-RECENT_PER_SECOND, USUAL_PER_INTERVAL = 256, 192  # samples kept whole for each meter; later ones ever more thinly
-MOST_PACKETS, MOST_SAMPLING, LONGEST_FLOW, GUESSED_LENGTH = 1 << 36, 1 << 24, 86400.0, 500
-OURS, FOREIGN, UNMETERED = range(3)
+RECENT_PER_SECOND = 256  # samples kept whole for each meter; later ones ever more thinly
+MOST_PACKETS, MOST_SAMPLING, LONGEST_FLOW, GUESSED_LENGTH = 1 << 36, 1 << 24, 86400 * f.SECOND, 500
+WAITED = int(TIMESCALES[2]) * f.SECOND  # a flow that waited for its template is spread as if it had lasted this long
+OURS, UNMETERED = range(2)
+RECENT, USUAL, OVERVIEW = range(3)
+
+# Flows are worked on in short runs, a column at a time, so that most of the arithmetic is vectorised.
+RUN = 128
+SOURCE, DESTINATION, COUNT, SAMPLING, CLASS, ROW, POLICY, KIND, SLOT, METER = range(10)  # rows of whole numbers
+LENGTH, DURATION, PER_SECOND, LATELY, IN_INTERVAL, LUCK = range(6)  # rows of reals
+
+
+def work_space() -> tuple[Array, Array]:
+    """A flow between two protected addresses is listed twice."""
+    return np.zeros((METER + 1, 2 * RUN + 8), np.int64), np.zeros((LUCK + 1, 2 * RUN + 8))
 
 
 @inlined
@@ -21,108 +35,176 @@ def shard_of(high: int, low: int, shards: int) -> int:
     return (mix(high, low) >> 16 & 0xFFFFFF) % shards
 
 
+@kernel
+def _measure(flows: f.Flows, first: int, count: int, late: int, ranges: Array, whole: Array, reals: Array) -> None:
+    """For each flow of a run: its owners, size, duration and class."""
+    last = first + count
+    for side in range(2):
+        highs, lows, owners = (
+            flows[f.SRC_HIGH + 2 * side, first:last],
+            flows[f.SRC_LOW + 2 * side, first:last],
+            whole[side],
+        )
+        for i in range(count):
+            owners[i] = owner(ranges, highs[i], lows[i])
+    starts, ends, gathered = flows[f.START, first:last], flows[f.END, first:last], flows[f.GATHERED, first:last]
+    arrivals, durations, inverses = flows[f.ARRIVAL, first:last], reals[DURATION], reals[PER_SECOND]
+    for i in range(count):
+        lasted = max(int64(uint64(ends[i]) - uint64(starts[i])), gathered[i], WAITED * (arrivals[i] < late))
+        durations[i] = min(lasted, LONGEST_FLOW) * 1e-6
+        inverses[i] = 1e6 / min(max(lasted, f.SECOND), LONGEST_FLOW)
+    seen, sizes, overheads = flows[f.PACKETS, first:last], flows[f.BYTES, first:last], flows[f.OVERHEAD, first:last]
+    marks, rates = flows[f.MARKS, first:last], flows[f.SAMPLING, first:last]
+    lengths, counts, samplings = reals[LENGTH], whole[COUNT], whole[SAMPLING]
+    for i in range(count):
+        size = float(max(sizes[i], 0))
+        packets = min(
+            seen[i] if seen[i] > 0 else int64((size + (GUESSED_LENGTH - 1)) * (1 / GUESSED_LENGTH)), MOST_PACKETS
+        )
+        length = size / max(packets, 1) - overheads[i]
+        length = GUESSED_LENGTH if (size == 0) & (marks[i] & f.NO_BYTES != 0) else length
+        lengths[i] = 20.0 if length < 20.0 else 65535.0 if length > 65535.0 else length
+        samplings[i] = min(max(rates[i], 1), MOST_SAMPLING)
+        counts[i] = min(packets * samplings[i], MOST_PACKETS) * (marks[i] & (f.DUPLICATE | f.NO_ADDRESSES) == 0)
+    source_high, source_low = flows[f.SRC_HIGH, first:last], flows[f.SRC_LOW, first:last]
+    for i in range(count):  # no packet has addresses of two families
+        counts[i] *= f.is_v4(source_high[i], source_low[i]) == f.is_v4(highs[i], lows[i])
+    protos, sports, dports = flows[f.PROTO, first:last], flows[f.SPORT, first:last], flows[f.DPORT, first:last]
+    flags, classes = flows[f.TCP_FLAGS, first:last], whole[CLASS]
+    for i in range(count):
+        later = marks[i] & f.FRAGMENT != 0
+        classes[i] = classify(
+            protos[i] & 255, sports[i] & 0xFFFF, dports[i] & 0xFFFF, flags[i] & 255, later, lengths[i]
+        )
+
+
+@kernel
+def _locate(
+    flows: f.Flows, first: int, count: int, shard: int, shards: int, whole: Array, cells: Array, heads: Array,
+    state: Array, totals: Array,
+) -> int:  # fmt: skip
+    """List each protected end of the run's flows, and start to fetch its meter. Return how many there are."""
+    listed = ours = 0
+    for i in range(count):
+        if whole[COUNT, i] == 0:
+            continue
+        ours += whole[SOURCE, i] & whole[DESTINATION, i] >= 0
+        for direction in range(2):
+            policy = whole[DESTINATION - direction, i]
+            if policy >= 0:
+                high, low = (
+                    flows[f.DST_HIGH - 2 * direction, uint64(first + i)],
+                    flows[f.DST_LOW - 2 * direction, uint64(first + i)],
+                )
+                if shards == 1 or shard_of(high, low, shards) == shard:
+                    at, kind = uint64(listed), direction << 4 | whole[CLASS, i]
+                    whole[ROW, at], whole[POLICY, at], whole[KIND, at] = i, policy, kind
+                    whole[SLOT, at] = slot_of(heads, state, high, low, kind)
+                    prefetch(heads, whole[SLOT, at], 0)
+                    listed += 1
+    for slot in whole[SLOT, :listed]:
+        prefetch(cells, heads[uint64(slot)] - 1, 0)
+        prefetch(cells, heads[uint64(slot)] - 1, 64)
+    totals[OURS] += ours
+    return listed
+
+
+@kernel
+def _count(
+    flows: f.Flows, first: int, listed: int, tick: int, second: int, whole: Array, reals: Array, cells: Array, heads: Array,
+    dirty: Array, state: Array, totals: Array,
+) -> None:  # fmt: skip
+    """Add each listed end to its meter, and note how busy that meter has been."""
+    for at in range(listed):
+        i, kind = uint64(whole[ROW, at]), whole[KIND, at]
+        row, swap = uint64(first) + i, 2 * (kind >> 4)
+        high, low = flows[uint64(f.DST_HIGH - swap), row], flows[uint64(f.DST_LOW - swap), row]
+        slot, policy = whole[SLOT, at], whole[POLICY, at]
+        found = whole[METER, at] = touch(
+            cells, heads, dirty, state, slot, high, low, 128, kind, policy, whole[SAMPLING, i]
+        )
+        if found < 0:
+            totals[UNMETERED] += 1
+            continue
+        cell = cells[uint64(found)]
+        packets, before = whole[COUNT, i], 0.0
+        size, inverse = packets * reals[LENGTH, i], reals[PER_SECOND, i]
+        for scale in range(3):
+            share = min(1.0, TIMESCALES[scale] * inverse)
+            cell.pending[scale, 0] += int64(packets * (share - before) + 0.5)
+            cell.pending[scale, 1] += int64(size * (share - before))
+            before = share
+        reals[LATELY, at] = cell.second_packets = cell.second_packets * (cell.counted_in == second) + packets
+        reals[IN_INTERVAL, at] = cell.epoch_packets = cell.epoch_packets + packets
+        cell.counted_in = second
+        reals[LUCK, at] = chance(
+            flows[uint64(f.SRC_LOW + swap), row] ^ cell.pending[0, 1], tick << 16 ^ flows[f.SPORT, row]
+        )
+
+
 @inlined
-def _spread(cell: Record, packets: int, size: int, duration: float) -> None:
-    if duration <= TIMESCALES[0]:
-        cell.pending[0, 0] += packets
-        cell.pending[0, 1] += size
-        return
-    before, inverse = 0.0, 1 / duration
-    for scale in range(3):
-        share = min(1.0, TIMESCALES[scale] * inverse)
-        cell.pending[scale, 0] += int64(packets * (share - before) + 0.5)
-        cell.pending[scale, 1] += int64(size * (share - before))
-        before = share
+def _keep(
+    ring: Array,
+    written: Array,
+    flows: f.Flows,
+    first: int,
+    at: int,
+    whole: Array,
+    reals: Array,
+    tick: int,
+    packets: float,
+) -> None:
+    place = written[0] & (len(ring) - 1)
+    written[0] += 1
+    prefetch(ring, place + 8, 0)
+    sample, i, kind = ring[uint64(place)], uint64(whole[ROW, at]), whole[KIND, at]
+    row, swap = uint64(first) + i, 2 * (kind >> 4)
+    sample.near_high, sample.near_low = flows[uint64(f.DST_HIGH - swap), row], flows[uint64(f.DST_LOW - swap), row]
+    sample.far_high, sample.far_low = flows[uint64(f.SRC_HIGH + swap), row], flows[uint64(f.SRC_LOW + swap), row]
+    sample.tick, sample.packets, sample.kind = tick, packets, kind
+    sample.length, sample.duration = reals[LENGTH, i], reals[DURATION, i]
+    sample.seen, sample.proto = min(max(flows[f.PACKETS, row], 1), 0xFFFF), flows[f.PROTO, row]
+    sample.sport, sample.dport, sample.flags = flows[f.SPORT, row], flows[f.DPORT, row], flows[f.TCP_FLAGS, row]
+    sample.icmp_type, sample.dropped = flows[f.ICMP_TYPE, row], flows[f.MARKS, row] & f.DROPPED != 0
 
 
 @kernel
 def ingest(
-    flows: f.Flows, first: int, count: int, tick: int, watched: int, shard: int, shards: int, ranges: Array,
-    frozen: Array, cells: Array, heads: Array, dirty: Array, state: Array, recent: Array, recent_written: Array,
-    usual: Array, usual_written: Array, totals: Array,
+    flows: f.Flows, first: int, count: int, tick: int, watched: int, usual_quota: int, steps: Array, shard: int,
+    shards: int, ranges: Array, frozen: Array, cells: Array, heads: Array, dirty: Array, state: Array, recent: Array,
+    recent_written: Array, usual: Array, usual_written: Array, overview: Array, overview_written: Array, whole: Array,
+    reals: Array, totals: Array,
 ) -> int:  # fmt: skip
-    """Take the flows from `first` on that arrived before the end of `tick`, and return where it stopped."""
-    until, second = (tick + 1) * TICK, tick // TICKS & 0x7FFFFFFF
-    for index in range(first, count):
-        row = uint64(index)
-        if flows[f.ARRIVAL, row] >= until:
-            return index
-        marks = flows[f.MARKS, row]
-        if marks & (f.DUPLICATE | f.NO_ADDRESSES):
-            continue
-        source = owner(ranges, flows[f.SRC_HIGH, row], flows[f.SRC_LOW, row])
-        destination = owner(ranges, flows[f.DST_HIGH, row], flows[f.DST_LOW, row])
-        if source < 0 and destination < 0:
-            totals[FOREIGN] += 1
-            continue
-        totals[OURS] += 1
-        duration = max(float(flows[f.END, row]) - float(flows[f.START, row]), float(flows[f.GATHERED, row]))
-        duration = min(duration * 1e-6, LONGEST_FLOW)
-        if flows[f.ARRIVAL, row] < until - 2 * f.SECOND:
-            duration = max(duration, TIMESCALES[2])  # it waited for its template, and is no burst
-        sampling, proto = min(max(flows[f.SAMPLING, row], 1), MOST_SAMPLING), flows[f.PROTO, row] & 255
-        # Bit 0 picks the protected end; bit 1 picks the reverse direction of a two-way record.
-        views = (destination >= 0) | (source >= 0) << 1
-        if flows[f.REPLY_PACKETS, row] | flows[f.REPLY_BYTES, row]:
-            views |= views << 2
-        view = -1
-        while views >> (view + 1):
-            view += 1
-            if not views >> view & 1:
+    """Take the flows from `first` on that arrived before the end of `tick`, and return where it stopped.
+
+    A flow is kept with a chance in proportion to its packets. For each kind, `steps` has the fewest packets that
+    one sample stands for in each ring.
+    """
+    until, second, per_usual = (tick + 1) * TICK, tick // TICKS & 0x7FFFFFFF, 1 / usual_quota
+    while True:
+        size = 0
+        while size < min(RUN, count - first) and flows[f.ARRIVAL, uint64(first + size)] < until:
+            size += 1
+        if size == 0:
+            return first
+        _measure(flows, first, size, until - 2 * f.SECOND, ranges, whole, reals)
+        listed = _locate(flows, first, size, shard, shards, whole, cells, heads, state, totals)
+        _count(flows, first, listed, tick, second, whole, reals, cells, heads, dirty, state, totals)
+        for at in range(listed):
+            kind, packets, luck = uint64(whole[KIND, at]), float(whole[COUNT, uint64(whole[ROW, at])]), reals[LUCK, at]
+            if luck * steps[kind, RECENT] > packets or whole[METER, at] < 0:
                 continue
-            at_source, reverse = view & 1, view >> 1
-            near = f.SRC_HIGH if at_source else f.DST_HIGH
-            high, low = flows[near, row], flows[near + 1, row]
-            if shards > 1 and shard_of(high, low, shards) != shard:
-                continue
-            seen, size = flows[f.PACKETS + 2 * reverse, row], flows[f.BYTES + 2 * reverse, row]
-            if seen <= 0:
-                if size <= 0:
-                    continue
-                seen = size // GUESSED_LENGTH + 1
-            seen = min(seen, MOST_PACKETS)
-            length = (
-                float(size) / seen - flows[f.OVERHEAD, row] if size > 0 or not marks & f.NO_BYTES else GUESSED_LENGTH
-            )
-            length = min(max(length, 20.0), 65535.0)
-            packets = min(seen * sampling, MOST_PACKETS)
-            sport, dport = flows[f.SPORT + reverse, row] & 0xFFFF, flows[f.DPORT - reverse, row] & 0xFFFF
-            flags = flows[f.TCP_FLAGS, row] & 255 if proto == TCP else 0
-            if reverse and flags & SYN:
-                flags |= ACK
-            direction = OUTBOUND if at_source != reverse else INBOUND
-            kind = direction << 4 | classify(proto, sport, dport, flags, marks & f.FRAGMENT != 0, length)
-            policy = source if at_source else destination
-            found = touch(cells, heads, dirty, state, high, low, 128, kind, policy, sampling)
-            if found < 0:
-                totals[UNMETERED] += 1
-                continue
-            cell = cells[uint64(found)]
-            _spread(cell, packets, int64(packets * length), duration)
-            if cell.counted_in != second:
-                cell.counted_in, cell.second_packets = second, 0
-            cell.second_packets += packets
-            cell.epoch_packets += packets
-            far = f.DST_HIGH if at_source else f.SRC_HIGH
-            luck = chance(flows[far + 1, row] ^ int64(cell.epoch_packets), tick << 16 ^ sport)
-            for log in range(2):
-                quota, spent = (
-                    (USUAL_PER_INTERVAL, cell.epoch_packets) if log else (RECENT_PER_SECOND, cell.second_packets)
-                )
-                if luck * spent > packets * quota:
-                    continue
-                if log:
-                    # A scan of new addresses must not push the normal traffic out.
-                    is_new = state[USED] == len(heads) and cell.settled_at == 0
-                    if is_new or attack_on(frozen, high, low, 128, kind)[0]:
-                        continue
-                ring, written = (usual, usual_written) if log else (recent, recent_written)
-                sample = ring[uint64(written[0] & (CAPACITY - 1))]
-                written[0] += 1
-                sample.near_high, sample.near_low = high, low
-                sample.far_high, sample.far_low = flows[far, row], flows[far + 1, row]
-                sample.tick, sample.packets = watched if log else tick, max(packets, spent / quota)
-                sample.length, sample.duration, sample.seen = length, duration, min(seen, 0xFFFF)
-                sample.sport, sample.dport, sample.proto, sample.flags = sport, dport, proto, flags
-                sample.icmp_type, sample.kind, sample.dropped = flows[f.ICMP_TYPE, row], kind, marks & f.DROPPED != 0
-    return count
+            step = max(steps[kind, RECENT], reals[LATELY, at] * (1 / RECENT_PER_SECOND))
+            if luck * step <= packets:
+                _keep(recent, recent_written, flows, first, at, whole, reals, tick, max(packets, step))
+            step = steps[kind, OVERVIEW]
+            if luck * step <= packets:
+                _keep(overview, overview_written, flows, first, at, whole, reals, tick, max(packets, step))
+            step = max(steps[kind, USUAL], reals[IN_INTERVAL, at] * per_usual)
+            if luck * step <= packets:
+                # Neither a flood nor a scan of new addresses may push the normal traffic out.
+                cell = cells[uint64(whole[METER, at])]
+                is_new = state[USED] == len(heads) and cell.settled_at == 0
+                if not is_new and not attack_on(frozen, cell.high, cell.low, 128, int64(kind))[0]:
+                    _keep(usual, usual_written, flows, first, at, whole, reals, watched, max(packets, step))
+        first += size

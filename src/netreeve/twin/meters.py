@@ -10,6 +10,7 @@ import numpy as np
 
 from netreeve.model.coverage import masked, owner
 from netreeve.model.kernel import Array, Record, inlined, int64, kernel, mix, uint64
+from netreeve.model.memory import aligned_zeros, prefetch
 from netreeve.twin import rhythm
 
 TICKS = 10  # a second
@@ -59,8 +60,8 @@ FROZEN = np.dtype([(name, np.int64) for name in ("high", "low", "length", "direc
 
 
 @inlined
-def _slot(heads: Array, state: Array, high: int, low: int, kind: int) -> int:
-    return uint64(mix(low ^ state[SEED], high ^ kind) >> 20 & (len(heads) - 1))
+def slot_of(heads: Array, state: Array, high: int, low: int, kind: int) -> int:
+    return mix(low ^ state[SEED], high ^ kind) >> 20 & (len(heads) - 1)
 
 
 @kernel
@@ -75,7 +76,7 @@ def _evict(cells: Array, heads: Array, state: Array) -> int:
             lightest, least = index, weight
     if lightest >= 0:
         cell = cells[lightest]
-        slot = _slot(heads, state, cell.high, cell.low, cell.kind)
+        slot = slot_of(heads, state, cell.high, cell.low, cell.kind)
         if heads[slot] == lightest + 1:
             heads[slot] = cell.next
         else:
@@ -97,7 +98,7 @@ def _create(cells: Array, heads: Array, state: Array, high: int, low: int, lengt
         if index < 0:
             return -1
     cells[index] = cells[len(cells) - 1]
-    cell, slot = cells[index], _slot(heads, state, high, low, kind)
+    cell, slot = cells[index], slot_of(heads, state, high, low, kind)
     cell.high, cell.low, cell.length, cell.kind, cell.policy, cell.next = high, low, length, kind, policy, heads[slot]
     heads[slot] = index + 1
     return index  # type: ignore[no-any-return]
@@ -105,11 +106,11 @@ def _create(cells: Array, heads: Array, state: Array, high: int, low: int, lengt
 
 @inlined
 def touch(
-    cells: Array, heads: Array, dirty: Array, state: Array, high: int, low: int, length: int, kind: int, policy: int,
-    sampling: int,
+    cells: Array, heads: Array, dirty: Array, state: Array, slot: int, high: int, low: int, length: int, kind: int,
+    policy: int, sampling: int,
 ) -> int:  # fmt: skip
     """Find or create a meter, and list it for the next tick. -1 if there is no room."""
-    index = int64(heads[_slot(heads, state, high, low, kind)]) - 1
+    index = int64(heads[uint64(slot)]) - 1
     while index >= 0:
         cell = cells[uint64(index)]
         if cell.low == low and cell.high == high and cell.kind == kind and cell.length == length:
@@ -120,9 +121,8 @@ def touch(
         if index < 0:
             return -1
     cell = cells[uint64(index)]
-    if cell.sampling == 0:
-        dirty[state[DIRTY]] = index
-        state[DIRTY] += 1
+    dirty[uint64(state[DIRTY])] = index  # without a branch, which could not be predicted
+    state[DIRTY] += cell.sampling == 0
     cell.sampling = max(cell.sampling, sampling)
     return index
 
@@ -171,19 +171,22 @@ def _is_alarming(cell: Record, policy: Record, level: int, tick: int) -> bool:
 @kernel
 def _settle(
     cells: Array, dirty: Array, state: Array, above: Array, above_heads: Array, above_dirty: Array, above_state: Array,
-    policies: Array, frozen: Array, tick: int,
+    policies: Array, frozen: Array, classes: int, tick: int,
 ) -> int:  # fmt: skip
     """Fold the tick's traffic into the meters and those above them. The dirty list then starts with the alarms."""
     level, alarms = state[LEVEL], 0
     for position in range(state[DIRTY]):
         index = dirty[position]
+        for offset in range(0, 192, 64):
+            prefetch(cells, dirty[min(position + 6, len(dirty) - 1)], offset)
         cell = cells[index]
         policy = policies[cell.policy]
         if level != NETWORK:
             length = policy.block_length if level == HOST else policy.length if level == BLOCK else 0
             high, low = masked(cell.high, cell.low, length)
+            slot = slot_of(above_heads, above_state, high, low, int64(cell.kind))
             parent = touch(
-                above, above_heads, above_dirty, above_state, high, low, length, int64(cell.kind),
+                above, above_heads, above_dirty, above_state, slot, high, low, length, int64(cell.kind),
                 int64(cell.policy) if length else 0, int64(cell.sampling),
             )  # fmt: skip
             for scale in range(3 if parent >= 0 else 0):
@@ -201,7 +204,7 @@ def _settle(
         cell.period[0] += packets
         cell.period[1] += size
         cell.settled_at = tick
-        if loudest > policy.quiet_pps and _is_alarming(cell, policy, level, tick):
+        if loudest > policy.quiet_pps and classes >> (cell.kind & 15) & 1 and _is_alarming(cell, policy, level, tick):
             if not attack_on(frozen, cell.high, cell.low, int64(cell.length), int64(cell.kind))[1]:
                 dirty[alarms] = index
                 alarms += 1
@@ -247,7 +250,7 @@ def _learn_interval(cells: Array, state: Array, rhythms: Array, free: Array, beg
 def _link(cells: Array, heads: Array, state: Array, ranges: Array) -> None:
     for index in range(state[USED]):
         cell = cells[index]
-        slot = _slot(heads, state, cell.high, cell.low, int64(cell.kind))
+        slot = slot_of(heads, state, cell.high, cell.low, int64(cell.kind))
         cell.policy = max(owner(ranges, cell.high, cell.low), 0)
         cell.next, heads[slot] = heads[slot], index + 1
 
@@ -256,8 +259,8 @@ class Meters:
     def __init__(self, level: int, capacity: int) -> None:
         """`capacity` is a power of two. A quarter of the meters can have a rhythm."""
         self.level = level
-        self.cells = np.zeros(capacity + 1, METER)
-        self.heads, self.dirty = np.zeros(capacity, np.int32), np.zeros(capacity, np.int32)
+        self.cells = aligned_zeros(capacity + 1, METER)
+        self.heads, self.dirty = np.zeros(capacity, np.int32), np.zeros(capacity + 1, np.int32)
         self.state = np.zeros(PERIODS + 1, np.int64)
         self.rhythms = np.zeros(capacity // 4 + 1, rhythm.RHYTHM)
         self._free = np.arange(capacity // 4, 0, -1, dtype=np.int32)
@@ -269,15 +272,24 @@ class Meters:
     def used(self) -> Array:
         return self.cells[: self.state[USED]]
 
-    def settle(self, above: "Meters", policies: Array, frozen: Array, tick: int) -> int:
-        return _settle(self.cells, self.dirty, self.state, *above.arrays, policies, frozen, tick)
+    def claim_memory(self) -> None:
+        """For as many meters as a small network has."""
+        for table in (self.cells[:32768], self.heads, self.dirty):
+            table.view(np.uint8)[::4096] |= 0
 
-    def snooze(self, index: int, tick: int) -> None:
-        """Keep a meter quiet unless it grows, for twice as long each time."""
+    def settle(self, above: "Meters", policies: Array, frozen: Array, classes: int, tick: int) -> int:
+        return _settle(self.cells, self.dirty, self.state, *above.arrays, policies, frozen, classes, tick)
+
+    def snooze(self, index: int, tick: int, watched: float) -> None:
+        """Keep a meter quiet unless it grows, for twice as long each time.
+
+        In its first seconds of input a meter only climbs to the rate that was there all along.
+        """
         cell = self.cells[index]
+        filled = 1 - np.exp(-(watched + 1 / TICKS) / cell["timescale"])
         lately = tick - cell["snoozed_until"] < 30 * TICKS
         cell["snooze_ticks"] = min(2 * cell["snooze_ticks"], 64) if lately else 2
-        cell["snoozed_until"], cell["snoozed_rate"] = tick + int(cell["snooze_ticks"]), REGROWTH * cell["rate"]
+        cell["snoozed_until"], cell["snoozed_rate"] = tick + int(cell["snooze_ticks"]), REGROWTH * cell["rate"] / filled
 
     def learn_period(self, frozen: Array) -> None:
         _learn_period(self.cells, self.state, frozen)

@@ -4,6 +4,7 @@ import numpy as np
 
 from netreeve.model.coverage import masked
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix, uint64
+from netreeve.model.memory import aligned_zeros
 
 Samples = Array
 
@@ -39,7 +40,7 @@ def chance(a: int, b: int) -> float:
 def _first_from(rows: Array, oldest: int, written: int, tick: int) -> int:
     while oldest < written:
         middle = (oldest + written) >> 1
-        if rows[middle & (CAPACITY - 1)].tick < tick:
+        if rows[middle & (len(rows) - 1)].tick < tick:
             oldest = middle + 1
         else:
             written = middle
@@ -50,9 +51,9 @@ def _first_from(rows: Array, oldest: int, written: int, tick: int) -> int:
 def _find(
     rows: Array, written: int, high: int, low: int, length: int, first: int, last: int, lasting: int, found: Array
 ) -> int:
-    oldest, count = max(written - CAPACITY, 0), 0
+    oldest, count = max(written - len(rows) + 1, 0), 0
     for position in range(_first_from(rows, oldest, written, first), _first_from(rows, oldest, written, last + 1)):
-        index = position & (CAPACITY - 1)
+        index = position & (len(rows) - 1)
         row = rows[uint64(index)]
         if masked(row.near_high, row.near_low, length) == (high, low) and row.packets > 0:
             if row.tick >= lasting or row.duration * CONTINUES > last - row.tick:
@@ -80,15 +81,21 @@ def _thin(rows: Array, found: Array, thresholds: Array) -> int:
 
 
 class Ring:
-    def __init__(self) -> None:
-        self.rows = np.zeros(CAPACITY, SAMPLE)
+    """Its capacity is a power of two. The next free row is scratch space, so it holds one row less."""
+
+    def __init__(self, capacity: int = CAPACITY) -> None:
+        self.rows = aligned_zeros(capacity, SAMPLE)
         self.written = np.zeros(1, np.int64)
-        self._found = np.zeros(CAPACITY, np.int32)
+        self._found = np.zeros(capacity, np.int32)
+
+    def claim_memory(self) -> None:
+        self.rows.view(np.uint8)[::4096] |= 0
+        self._found[::1024] = 0
 
     def oldest_tick(self) -> int:
         """The tick before which rows were overwritten; 0 if none were."""
         written = int(self.written[0])
-        return int(self.rows["tick"][written % CAPACITY]) if written > CAPACITY else 0
+        return int(self.rows["tick"][(written + 1) % len(self.rows)]) if written >= len(self.rows) else 0
 
     def find(self, around: tuple[int, int, int], first: int, last: int, lasting: int = 0) -> Array:
         """Indexes of a prefix's rows from tick `first` to `last`; before `lasting`, only of flows that still go on."""
@@ -96,10 +103,11 @@ class Ring:
 
     def in_order(self) -> Samples:
         written = int(self.written[0])
-        return np.concatenate([self.rows[written % CAPACITY : written], self.rows[: written % CAPACITY]])
+        at = written % len(self.rows)
+        return join([self.rows[at + 1 : written + 1 if written >= len(self.rows) else 0], self.rows[:at]])
 
     def restore(self, rows: Samples) -> None:
-        rows = rows[-CAPACITY:]
+        rows = rows[1 - len(self.rows) :]
         self.rows[: len(rows)], self.written[0] = rows, len(rows)
 
 

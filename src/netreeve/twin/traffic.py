@@ -1,7 +1,8 @@
 """The twin's traffic: what each protected address sends and receives now, and what it usually does."""
 
+import heapq
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +13,18 @@ from netreeve.model.prefixes import Prefix, base_and_mask, holds, prefix_of, wid
 from netreeve.model.protection import Protected
 from netreeve.twin import meters as m
 from netreeve.twin.classes import INBOUND, STREAM
-from netreeve.twin.ingest import OURS, ingest, shard_of
+from netreeve.twin.ingest import OURS, ingest, shard_of, work_space
 from netreeve.twin.meters import TICKS, Meters
 from netreeve.twin.rhythm import INTERVAL
-from netreeve.twin.samples import Ring, Samples, gather, join, superseded
+from netreeve.twin.samples import CAPACITY, Ring, Samples, gather, join, superseded
 
 HOSTS, BLOCKS, PREFIXES = 1 << 18, 1 << 16, 1 << 16
 LONGEST_LAG, USUAL_SPAN = 130, 3600  # seconds
-MOST_SAMPLES = 2000
+MOST_SAMPLES, GLANCE = 2000, 400  # of each kind in a window: to make rules from, and to judge shape by
+OVERVIEW_CAPACITY = 1 << 16
+# The most samples a second that the whole network's traffic of one kind adds to the recent, usual and overview rings.
+MOST_PER_SECOND = 5000.0, 1000.0, 100.0
+USUAL_QUOTAS = 32, 192  # the fewest and most samples of normal traffic kept whole, for each meter and interval
 
 
 class Alarm(NamedTuple):
@@ -27,12 +32,13 @@ class Alarm(NamedTuple):
 
     meters: Meters
     position: int
-    cell: Record
+    scope: Prefix | None  # None is the whole network
+    kind: int
+    urgency: float
 
     @property
-    def scope(self) -> Prefix | None:
-        """None is the whole network."""
-        return prefix_of(self.cell["high"], self.cell["low"], self.cell["length"]) if self.cell["length"] else None
+    def cell(self) -> Record:
+        return self.meters.cells[self.position]
 
 
 class Window(NamedTuple):
@@ -51,11 +57,10 @@ class Window(NamedTuple):
 class Shard:
     def __init__(self) -> None:
         self.hosts, self.blocks = Meters(m.HOST, HOSTS), Meters(m.BLOCK, BLOCKS)
-        self.recent, self.usual = Ring(), Ring()
-        self.totals = np.zeros(3, np.int64)
-        self.arrays = (
-            *self.hosts.arrays, self.recent.rows, self.recent.written, self.usual.rows, self.usual.written, self.totals,
-        )  # fmt: skip
+        self.recent, self.usual, self.overview = self.rings = Ring(), Ring(), Ring(OVERVIEW_CAPACITY)
+        self.totals = np.zeros(2, np.int64)
+        logs = (array for ring in self.rings for array in (ring.rows, ring.written))
+        self.arrays = (*self.hosts.arrays, *logs, *work_space(), self.totals)
 
 
 class Traffic:
@@ -68,12 +73,13 @@ class Traffic:
         self.watched = 0  # ticks during which input was flowing: the clock of normal traffic
         self._frozen = np.zeros(0, m.FROZEN)
         self._pending = self._period_has_input = False
-        self._period_start = 0
+        self._period_start, self._usual_quota = 0, USUAL_QUOTAS[1]
         self._ladder = [
             *(pair for s in self.shards for pair in ((s.hosts, s.blocks), (s.blocks, self.prefixes))),
             (self.prefixes, self.network),
             (self.network, self.network),
         ]
+        self._steps = np.zeros((32, 3))
         self._alarm_counts: list[int] = []
 
     @property
@@ -81,10 +87,16 @@ class Traffic:
         """Flows to or from a protected address."""
         return int(self.shards[0].totals[OURS])
 
+    @property
+    def has_baseline(self) -> bool:
+        return bool(self.network.state[m.PERIODS])
+
     def claim_memory(self) -> None:
-        """Touch the rings now, so that the first flood does not wait for page faults."""
-        for ring in (ring for shard in self.shards for ring in (shard.recent, shard.usual)):
-            ring.rows.view(np.uint8)[::4096] |= 0
+        """Touch the tables now, so that the first flood does not wait for page faults."""
+        for ring in (ring for shard in self.shards for ring in shard.rings):
+            ring.claim_memory()
+        for meters, _ in self._ladder:
+            meters.claim_memory()
 
     def observe(self, flows: Flows, first: int, count: int) -> int:
         """Take flows until one belongs to a later tick, and return its position."""
@@ -92,8 +104,8 @@ class Traffic:
         watched = self.watched + (min(self.tick - self.last_input, m.PERIOD * TICKS) if self.last_input else 0)
         for index, shard in enumerate(self.shards):
             stopped = ingest(
-                flows, first, count, self.tick, watched, index, len(self.shards), self.coverage.ranges,
-                self._frozen, *shard.arrays,
+                flows, first, count, self.tick, watched, self._usual_quota, self._steps, index, len(self.shards),
+                self.coverage.ranges, self._frozen, *shard.arrays,
             )  # fmt: skip
         if self.flows_seen > before:
             self._period_start = self._period_start or self.tick
@@ -101,25 +113,32 @@ class Traffic:
             self._pending, self._period_has_input, self.last_input = True, True, self.tick
         return stopped
 
-    def close_tick(self) -> bool:
-        """Settle the meters. True if any is in alarm."""
-        policies, self._alarm_counts = self.coverage.policies, []
+    def close_tick(self, watched_classes: int) -> bool:
+        """Settle the meters. True if any of those in the bit set of classes is in alarm."""
+        settling, self._alarm_counts = (self.coverage.policies, self._frozen, watched_classes, self.tick), []
         if self._pending:
-            self._alarm_counts = [low.settle(high, policies, self._frozen, self.tick) for low, high in self._ladder]
+            self._alarm_counts = [low.settle(high, *settling) for low, high in self._ladder]
             self._pending = False
+            _set_steps(self.network.used, self._steps)
         return any(self._alarm_counts)
 
     def alarms(self, most: int) -> list[Alarm]:
         """The most urgent alarms of the tick just closed."""
-        alarms = []
+        ranked: list[tuple[Any, ...]] = []
         for (meters, _), count in zip(self._ladder, self._alarm_counts, strict=False):
             indexes = meters.dirty[:count]
             if count > most:
                 urgency = meters.cells["urgency"][indexes]
-                indexes = indexes[np.lexsort((meters.cells["kind"][indexes], meters.cells["low"][indexes], -urgency))]
-            alarms += [Alarm(meters, index, meters.cells[index]) for index in indexes[:most].tolist()]
-        order = ("low", "kind", "high")
-        return sorted(alarms, key=lambda a: (-a.cell["urgency"], a.meters.level, *(a.cell[k] for k in order)))[:most]
+                indexes = indexes[urgency >= np.partition(urgency, -most)[-most]]
+            columns = (meters.cells[name][indexes].tolist() for name in ("urgency", "high", "low", "length", "kind"))
+            ranked += [
+                (-u, meters.level, *key, index, meters)
+                for index, u, *key in zip(indexes.tolist(), *columns, strict=True)
+            ]
+        return [
+            Alarm(meters, index, prefix_of(high, low, length) if length else None, kind, -calm)
+            for calm, _, high, low, length, kind, index, meters in heapq.nsmallest(most, ranked, key=lambda r: r[:6])
+        ]
 
     def move_to(self, tick: int) -> None:
         """Start a later tick. Baselines learn only from periods that had input."""
@@ -131,31 +150,32 @@ class Traffic:
         if tick // TICKS // INTERVAL > interval:
             for meters, _ in self._ladder:
                 meters.learn_interval(interval * INTERVAL, tick // TICKS)
-        self.tick = tick
+        meters_used = sum(int(shard.hosts.state[m.USED]) for shard in self.shards)
+        self.tick, self._usual_quota = tick, min(max(CAPACITY // (meters_used + 1), USUAL_QUOTAS[0]), USUAL_QUOTAS[1])
 
     def freeze(self, targets: Iterable[tuple[Prefix, int, int]]) -> None:
         """Stop learning for each (prefix, direction, bit set of classes under attack)."""
         self._frozen = np.array([(*_around(prefix), direction, bits) for prefix, direction, bits in targets], m.FROZEN)
 
-    def recent(self, scope: Prefix | None, seconds: float) -> Window:
+    def recent(self, scope: Prefix | None, seconds: float, most: int = MOST_SAMPLES) -> Window:
         """The last `seconds` of traffic. A longer flow is taken to go on for as long again as it has lasted."""
         rings = [shard.recent for shard in self.shards]
         seconds = min(seconds, max(self.tick - max(ring.oldest_tick() for ring in rings), 1) / TICKS)
         first, lasting = self.tick - LONGEST_LAG * TICKS, self.tick + 1 - round(seconds * TICKS)
-        rows = gather([(ring, ring.find(_around(scope), first, self.tick, lasting)) for ring in rings], MOST_SAMPLES)
+        rows = gather([(ring, ring.find(_around(scope), first, self.tick, lasting)) for ring in rings], most)
         window = Window(rows, rows["packets"] / np.maximum(rows["duration"], seconds, dtype=np.float64))
         return window if rows["tick"].min(initial=lasting) >= lasting else window.where(~superseded(rows, lasting))
 
-    def between(self, first: int, last: int) -> Samples:
-        """Samples of all traffic in these ticks."""
-        rings = [shard.recent for shard in self.shards]
-        return gather([(ring, ring.find(_around(None), first, last)) for ring in rings], MOST_SAMPLES // 2)
+    def overview(self, first: int, last: int) -> Samples:
+        """A thin sample of all traffic in these ticks."""
+        rings = [shard.overview for shard in self.shards]
+        return gather([(ring, ring.find(_around(None), first, last)) for ring in rings], MOST_SAMPLES)
 
-    def usual(self, scope: Prefix | None) -> Window:
+    def usual(self, scope: Prefix | None, most: int = MOST_SAMPLES) -> Window:
         """Normal traffic on record, without the latest: a flood's first flows may have come before its alarm."""
         rings, last = [shard.usual for shard in self.shards], self._trusted_until()
         first = max(last - USUAL_SPAN * TICKS, *(ring.oldest_tick() for ring in rings))
-        rows = gather([(ring, ring.find(_around(scope), first, last)) for ring in rings], MOST_SAMPLES)
+        rows = gather([(ring, ring.find(_around(scope), first, last)) for ring in rings], most)
         return Window(rows, rows["packets"].astype(np.float64) / max((last - first) / TICKS, 1))
 
     def _trusted_until(self) -> int:
@@ -250,3 +270,10 @@ def _around(scope: Prefix | None) -> tuple[int, int, int]:
 def _place(high: Array, low: Array, ranges: Array, shards: int, places: Array) -> None:
     for i in range(len(places)):
         places[i] = shard_of(high[i], low[i], shards) if owner(ranges, high[i], low[i]) >= 0 else -1
+
+
+@kernel
+def _set_steps(network: Array, steps: Array) -> None:
+    for cell in network:
+        for ring in range(3):
+            steps[cell.kind, ring] = cell.level[0, 0] / MOST_PER_SECOND[ring]

@@ -13,7 +13,7 @@ from netreeve.model.protection import Protected
 from netreeve.model.protocols import TCP
 from netreeve.twin.classes import INBOUND
 from netreeve.twin.rehearsal import Normal
-from netreeve.twin.traffic import Traffic, Window
+from netreeve.twin.traffic import MOST_SAMPLES, Traffic, Window
 from netreeve.twin.unpack import unpack
 
 MOST_RULES, RULES_LISTED = 10, 200
@@ -26,7 +26,7 @@ class Case:
     def __init__(self, target: Prefix, direction: int, policy: Protected, traffic: Traffic, book: Casebook) -> None:
         self.target, self.direction, self.policy, self._book = target, direction, policy, book
         # Taken now, because the record moves on while a long attack freezes this target.
-        self.usual = traffic.usual(target)
+        self.usual = traffic.usual(target, MOST_SAMPLES // 2)
         self.normal = Normal.on_record(traffic, target, direction)
         self.hold = max(HOLD, export_lag(self.usual))
         self.incident: Incident
@@ -34,7 +34,7 @@ class Case:
         self.latest: Assessment | None = None
         self.flood: Packets | None = None
         self.classes = self.next_review = 0
-        self.last_flood = self.opened = self.watched_before = self.longest_flow = 0.0
+        self.last_flood = self.changed = self.opened = self.watched_before = self.longest_flow = 0.0
         self._useful_at: dict[str, float] = {}
         self._standing: list[Rule] = []
         self._inseparable_since: float | None = None

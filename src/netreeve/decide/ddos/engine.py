@@ -13,13 +13,13 @@ from netreeve.model.flows import ARRIVAL, Flows
 from netreeve.model.incident import Finding, Incident
 from netreeve.model.prefixes import Prefix, covering, halves, holds, overlap, wide, within
 from netreeve.model.protection import Protected
-from netreeve.twin.classes import INBOUND
+from netreeve.twin.classes import ALL_CLASSES, COMMON_CLASSES, INBOUND
 from netreeve.twin.ingest import TICK
 from netreeve.twin.meters import FLOOR_FACTOR, HOST, TICKS
-from netreeve.twin.traffic import LONGEST_LAG, Alarm, Traffic, Window
+from netreeve.twin.traffic import GLANCE, LONGEST_LAG, MOST_SAMPLES, Alarm, Traffic, Window
 
 MOST_CASES, MOST_SUSPECTS = 256, 64
-LOOKS_SAVED, LOOKS_PER_SECOND, LOOKS_PER_TICK = 60.0, 4.0, 4  # bounds the time spent on harmless alarms
+LOOKS_PER_TICK = 4
 REMEMBER = 600.0  # seconds in which a returning flood reopens its incident
 LONGEST_LOOK = 8.0  # seconds of evidence, for a suspect that stays in doubt
 CARPET = "carpet-bombing"
@@ -33,6 +33,20 @@ class Suspect(NamedTuple):
     seconds: float
 
 
+class Allowance:
+    """A token bucket. It bounds the time spent on harmless alarms."""
+
+    def __init__(self, most: float, per_second: float) -> None:
+        self._most, self._per_tick, self._left, self._tick = most, per_second / TICKS, most, 0
+
+    def available(self, tick: int) -> bool:
+        self._left, self._tick = min(self._left + (tick - self._tick) * self._per_tick, self._most), tick
+        return self._left >= 1
+
+    def spend(self) -> None:
+        self._left -= 1
+
+
 class FloodEngine:
     """A single writer with no I/O and no clock: time comes from the flows and from `advance`."""
 
@@ -43,7 +57,7 @@ class FloodEngine:
         self.turned_away = 0  # floods that found MOST_CASES open
         self._ended: dict[tuple[Prefix, int], tuple[Incident, float, float]] = {}
         self._suspects: dict[Key, Suspect] = {}
-        self._looks, self._looked_at = LOOKS_SAVED, 0
+        self._looks, self._first_looks = Allowance(40, 4), Allowance(2, 0.5)
 
     @property
     def now(self) -> float:
@@ -60,7 +74,7 @@ class FloodEngine:
         """Close every tick that ended by `time`, in microseconds."""
         traffic, goal = self.traffic, time // TICK
         while traffic.tick < goal:
-            if traffic.close_tick():
+            if traffic.close_tick(self._classes_to_watch()):
                 self._answer_alarms()
             busy = self.cases or self._suspects
             if busy:
@@ -96,27 +110,37 @@ class FloodEngine:
             del self._ended[case.target, case.direction]
         return bool(cases)
 
-    def _answer_alarms(self) -> None:
+    def _classes_to_watch(self) -> int:
+        """Without a baseline every busy host is in alarm, so the common classes then get a smaller allowance."""
         tick = self.traffic.tick
-        self._looks = min(self._looks + (tick - self._looked_at) * LOOKS_PER_SECOND / TICKS, LOOKS_SAVED)
-        self._looked_at = tick
-        if self._looks < 1:
-            return
-        alarms, looked = self.traffic.alarms(24), dict[Key, Assessment]()
+        if not self._looks.available(tick):
+            return 0
+        return (
+            ALL_CLASSES
+            if self.traffic.has_baseline or self._first_looks.available(tick)
+            else ALL_CLASSES ^ COMMON_CLASSES
+        )
+
+    def _answer_alarms(self) -> None:
+        traffic, tick, alarms = self.traffic, self.traffic.tick, self.traffic.alarms(16)
+        looked: dict[Key, Assessment] = {}
         for alarm in alarms:
-            key = alarm.scope, int(alarm.cell["kind"]) >> 4
-            if self._is_covered(*key) or any(_explains(other, alarm) for other in alarms):
-                alarm.meters.snooze(alarm.position, tick)
-                continue
-            if key not in looked:
-                if self._looks < 1 or len(looked) >= LOOKS_PER_TICK:
-                    break
-                self._looks -= 1
-                looked[key] = self._look(key, Suspect(tick, alarm.meters.level, float(alarm.cell["timescale"])))
-            alarm.meters.snooze(alarm.position, tick)
-            scope = key[0]
-            if scope and self.traffic.watched > 60 * TICKS and not any(overlap(scope, held) for held, _ in self.cases):
-                self.surges.consider(alarm, looked[key], self._policy(scope), self.now)
+            scope, _ = key = alarm.scope, alarm.kind >> 4
+            if not (self._is_covered(*key) or any(_explains(other, alarm) for other in alarms)):
+                if key not in looked:
+                    bit = 1 << (alarm.kind & 15)
+                    if len(looked) >= LOOKS_PER_TICK or not self._classes_to_watch() & bit:
+                        continue
+                    found = looked[key] = self._look(
+                        key, Suspect(tick, alarm.meters.level, float(alarm.cell["timescale"]))
+                    )
+                    if not self._is_covered(*key):
+                        self._looks.spend()
+                        if bit & COMMON_CLASSES and not traffic.has_baseline and not found.vectors:
+                            self._first_looks.spend()
+                if scope and traffic.watched > 60 * TICKS and not any(overlap(scope, held) for held, _ in self.cases):
+                    self.surges.consider(alarm, looked[key], self._policy(scope), self.now)
+            alarm.meters.snooze(alarm.position, tick, traffic.watched / TICKS)
 
     def _is_covered(self, scope: Prefix | None, direction: int) -> bool:
         return scope is not None and any(way == direction and within(scope, target) for target, way in self.cases)
@@ -143,7 +167,10 @@ class FloodEngine:
         setting = Setting(
             direction, traffic.tick, self._policy(scope).floor_pps, watching, traffic.unanswered_pps(direction)
         )
-        return assess(relevant(traffic.recent(scope, seconds)), relevant(usual or traffic.usual(scope)), setting)
+        most = GLANCE if usual is None else MOST_SAMPLES // 2
+        return assess(
+            relevant(traffic.recent(scope, seconds, most)), relevant(usual or traffic.usual(scope, 2 * most)), setting
+        )
 
     def _look(self, key: Key, suspect: Suspect) -> Assessment:
         scope, direction = key
@@ -154,7 +181,6 @@ class FloodEngine:
         factor = FLOOR_FACTOR[suspect.level]
         if _reaches(found, policy, factor) or (suspect.level == HOST and _note_limit(found, policy, direction)):
             self._suspects.pop(key, None)
-            self._looks += 1
             if scope and suspect.level == HOST:
                 self._open_host(scope, direction, found, watching)
             elif hosts := targets.hosts_hit(found.flood):
@@ -248,20 +274,21 @@ class FloodEngine:
         if _reaches(found, case.policy, share) or (is_host and _note_limit(found, case.policy, case.direction)):
             self._update(case, found, changed=False)
             return
-        case.latest, case.next_review = None, self.traffic.tick + self._pace()
+        case.latest, case.next_review = None, self.traffic.tick + self._pace(case)
         silent = self.traffic.last_input / TICKS <= case.last_flood
         if self.now - case.last_flood > case.hold * (SILENCE_FACTOR if silent else 1):
             if silent:
                 case.incident.evidence = [*case.incident.evidence, "the input stopped, so its end was not seen"]
             self._close(case)
 
-    def _pace(self) -> int:
-        return 5 * (1 + len(self.cases) // 8)
+    def _pace(self, case: Case) -> int:
+        return (5 if self.now - case.changed < 3 else 10) * (1 + len(self.cases) // 8)
 
     def _update(self, case: Case, found: Assessment, changed: bool) -> None:
         incident, classes = case.incident, case.classes
         rules = case.update(found, self.now)
-        case.next_review = self.traffic.tick + (2 if self.now - case.opened < 1 else self._pace())
+        case.changed = self.now if rules or changed else case.changed
+        case.next_review = self.traffic.tick + (2 if self.now - case.opened < 1 else self._pace(case))
         incident.last_seen = self.now
         fronts = [other for other in self.cases.values() if other.incident is incident]
         rates = [(a.pps or a.total_pps, a.bps or a.total_bps) for other in fronts if (a := other.latest)]
@@ -323,8 +350,7 @@ def _note_limit(found: Assessment, policy: Protected, direction: int) -> bool:
 
 def _explains(narrow: Alarm, wider: Alarm) -> bool:
     """One host or block is behind most of a wider alarm."""
-    a, b = narrow.cell, wider.cell
-    if narrow.meters.level >= wider.meters.level or a["kind"] != b["kind"] or a["urgency"] < 0.7 * b["urgency"]:
+    if narrow.meters.level >= wider.meters.level or narrow.kind != wider.kind or narrow.urgency < 0.7 * wider.urgency:
         return False
     inner, outer = narrow.scope, wider.scope
     return inner is not None and (outer is None or within(inner, outer))

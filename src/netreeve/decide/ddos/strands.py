@@ -7,7 +7,7 @@ import numpy as np
 
 from netreeve.model.kernel import Array
 from netreeve.twin import classes as c
-from netreeve.twin.services import EPHEMERAL, labels, service_ports
+from netreeve.twin.services import EPHEMERAL, distinct, labels, service_ports
 from netreeve.twin.traffic import Window
 
 MOST_STRANDS, BUCKETS_PER_OCTAVE, BUCKETS, COMMON_LENGTH = 24, 4, 72, 0.15
@@ -25,8 +25,9 @@ class Side:
 
     def keys(self, usual_protocols: Array) -> Array:
         rows = self.window.rows
-        other = np.where(np.isin(self.proto, usual_protocols), self.proto, 255)
-        detail = np.where(self.kind == c.CONTROL, rows["icmp_type"], other * (self.kind == c.OTHER))
+        other = np.full(256, 255)
+        other[usual_protocols] = usual_protocols
+        detail = np.where(self.kind == c.CONTROL, rows["icmp_type"], other[self.proto] * (self.kind == c.OTHER))
         keys: Array = (self.kind.astype(np.int64) << 8 | detail) << 40 | self.ports
         return keys
 
@@ -106,7 +107,7 @@ class Strand:
     @cached_property
     def peers(self) -> Array:
         rows = self.now.rows
-        return np.unique((rows["far_low"] ^ rows["far_high"])[self.excess > 0])
+        return distinct((rows["far_low"] ^ rows["far_high"])[self.excess > 0])
 
     @cached_property
     def uniform(self) -> bool:
@@ -129,7 +130,7 @@ class Strand:
 
     @property
     def sprays_ports(self) -> bool:
-        return self.dport == EPHEMERAL and len(np.unique(self.now.rows["dport"])) >= 8
+        return self.dport == EPHEMERAL and len(distinct(self.now.rows["dport"])) >= 8
 
 
 class Comparison:
@@ -138,7 +139,8 @@ class Comparison:
     def __init__(self, now: Window, before: Window, direction: int) -> None:
         forward = now.going(direction), before.going(direction)
         sports, dports = (
-            np.union1d(*(service_ports(window.rows, column) for window in forward)) for column in ("sport", "dport")
+            distinct(np.concatenate([service_ports(window.rows, column) for window in forward]))
+            for column in ("sport", "dport")
         )
         self.now, self.before = (Side(window, (sports, dports), ("sport", "dport")) for window in forward)
         self.replies, self.replies_before = (
@@ -147,7 +149,7 @@ class Comparison:
 
     def strands(self) -> list[Strand]:
         """Those that have grown, largest growth first."""
-        protocols = np.unique(self.before.proto)
+        protocols = distinct(self.before.proto)
         keys, keys_before = self.now.keys(protocols), self.before.keys(protocols)
         values, inverse = np.unique(keys, return_inverse=True)
         strands = []

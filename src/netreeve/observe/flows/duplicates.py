@@ -23,6 +23,11 @@ PAIR = np.dtype([("proof", np.float32), ("repeats", np.uint32), ("until", np.int
 
 
 @inlined
+def _point(exporter: int, marks: int) -> int:
+    return (exporter << 1 | (marks & f.EGRESS != 0)) + 1
+
+
+@inlined
 def _vantage(vantages: Array, state: Array, point: int, interface: int) -> int:
     """Its slot, or -1 once the table is full."""
     key = mix(point, interface) | 1
@@ -72,9 +77,15 @@ def _is_outvoted(leads: Array, pairs: Array, key: int, vantage: int, packets: fl
 def _mark(
     flows: f.Flows, count: int, ranges: Array, state: Array, vantages: Array, pairs: Array, seen: Array, leads: Array
 ) -> int:
+    if not state[SEVERAL] and state[ALONE_FOR] > WATCH_FIRST:
+        others, sources, marks = 0, flows[f.EXPORTER, :count], flows[f.MARKS, :count]
+        for i in range(count):
+            others |= _point(sources[i], marks[i]) ^ state[FIRST_POINT]
+        if not others:
+            return 0
     marked = 0
     for row in range(count):
-        point = (flows[f.EXPORTER, row] << 1 | (flows[f.MARKS, row] & f.EGRESS != 0)) + 1
+        point = _point(flows[f.EXPORTER, row], flows[f.MARKS, row])
         if not state[SEVERAL]:
             if state[FIRST_POINT] == 0:
                 state[FIRST_POINT] = point

@@ -4,15 +4,14 @@ import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numba
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
 from netreeve.model.errors import InputError
 from netreeve.model.kernel import Array, inlined, int64, kernel
+from netreeve.model.memory import fence
 from netreeve.model.prefixes import V4_MAPPED
 from netreeve.observe.flows import wire as w
 from netreeve.observe.flows.headers import ETHERNET, RAW
@@ -48,17 +47,6 @@ MESSAGE = np.dtype(
 POLLED = np.dtype([("fd", np.int32), ("events", np.int16), ("ready", np.int16)])
 
 
-def _emit_fence(_context: Any) -> Any:
-    def emit(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        builder.fence("seq_cst")
-        return context.get_dummy_value()
-
-    return types.void(), emit
-
-
-_fence = intrinsic(_emit_fence)
-
-
 @inlined
 def _store(
     messages: Array,
@@ -92,7 +80,7 @@ def _store(
         if link == w.EXPORT and names[name] == AF_INET6:
             row[w.SENDER_HIGH], row[w.SENDER_LOW] = u64(names, name + 8), u64(names, name + 16)
         at, written = place + size, written + 1
-    _fence()
+    fence()
     shared[WRITTEN] = written
     return load
 

@@ -50,7 +50,7 @@ def settle_transport(flows: f.Flows, index: int, guess_fragments: bool) -> None:
         flows[f.MARKS, row] |= f.FRAGMENT
 
 
-@kernel
+@inlined
 def _read_column(
     data: Array, at: int, stride: int, operation: int, column: int, width: int, flows: f.Flows, first: int, count: int
 ) -> None:

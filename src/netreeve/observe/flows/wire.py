@@ -6,6 +6,7 @@ import numpy as np
 
 from netreeve.model.flows import COLUMNS, Flows
 from netreeve.model.kernel import Array, inlined, int64, uint64
+from netreeve.model.memory import big_endian
 
 # Columns of a datagram table. LINK is a pcap link type for a mirrored frame, or EXPORT.
 AT, SIZE, TIME, SENDER_HIGH, SENDER_LOW, LINK = range(6)
@@ -51,25 +52,33 @@ def one_datagram(payload: bytes, time: int, sender: tuple[int, int]) -> Datagram
     return Datagrams(np.frombuffer(bytearray(payload), np.uint8), np.array([[0, len(payload), time, *sender, EXPORT]]))
 
 
-# Unsigned indexes spare numba's test for negative ones, so that LLVM can fuse the bytes into one load.
+_load16, _load32, _load64 = map(big_endian, (16, 32, 64))
+
+
 @inlined
 def u8(data: Array, at: int) -> int:
     return int64(data[uint64(at)])
 
 
 @inlined
+def _checked(data: Array, at: int, width: int) -> int:
+    """With bounds checks on, this checks both ends. Otherwise it compiles to nothing."""
+    return at + 0 * (u8(data, at) + u8(data, at + width - 1))
+
+
+@inlined
 def u16(data: Array, at: int) -> int:
-    return u8(data, at) << 8 | u8(data, at + 1)
+    return int64(_load16(data, _checked(data, at, 2)))
 
 
 @inlined
 def u32(data: Array, at: int) -> int:
-    return u16(data, at) << 16 | u16(data, at + 2)
+    return int64(_load32(data, _checked(data, at, 4)))
 
 
 @inlined
 def u64(data: Array, at: int) -> int:
-    return u32(data, at) << 32 | u32(data, at + 4)
+    return int64(_load64(data, _checked(data, at, 8)))
 
 
 @inlined
