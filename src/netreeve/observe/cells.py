@@ -67,7 +67,10 @@ class Times:
         """The size of a Unix time tells its unit."""
         if cells.dtype == pl.String:
             piece.refuse(cells.str.contains(r"^\d[.,]\d{1,6}E\+\d+$"), cells, "was rounded by a spreadsheet")
-        number = pl.lit(decimals(piece, cells))
+        values = decimals(piece, cells)
+        if values.drop_nulls().is_between(30_000, 60_000).all():
+            piece.refuse(values % 1 > 0, cells, "may be a spreadsheet's day number; save the column as dates")
+        number = pl.lit(values)
         scale = (
             pl.when(number < 1e11).then(1e6).when(number < 1e14).then(1e3).when(number < 1e17).then(1).otherwise(1e-3)
         )

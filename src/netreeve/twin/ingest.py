@@ -111,8 +111,8 @@ def _locate(
 
 @kernel
 def _count(
-    flows: f.Flows, first: int, listed: int, tick: int, second: int, whole: Array, reals: Array, cells: Array, heads: Array,
-    dirty: Array, state: Array, totals: Array,
+    flows: f.Flows, first: int, listed: int, tick: int, second: int, whole: Array, reals: Array, cells: Array,
+    heads: Array, dirty: Array, state: Array, totals: Array,
 ) -> None:  # fmt: skip
     """Add each listed end to its meter, and note how busy that meter has been."""
     for at in range(listed):

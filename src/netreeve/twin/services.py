@@ -26,7 +26,8 @@ def _differs(ordered: Array) -> Array:
 def distinct(values: Array) -> Array:
     """Like `np.unique`, which hashes and is several times slower at these sizes."""
     ordered = np.sort(values)
-    return ordered.compress(_differs(ordered))
+    unique: Array = ordered[_differs(ordered) > 0]
+    return unique
 
 
 def service_ports(rows: Samples, column: str, fewest_if_known: int = 2) -> Array:
