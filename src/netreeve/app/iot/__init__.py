@@ -1,0 +1,1 @@
+"""The wiring of the IoT gateway and its recommender."""

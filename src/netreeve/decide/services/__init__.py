@@ -1,0 +1,1 @@
+"""Service classes: the gateway's queue, and the recommender of device settings."""

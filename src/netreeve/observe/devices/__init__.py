@@ -1,0 +1,1 @@
+"""What IoT devices send becomes readings."""

@@ -1,0 +1,43 @@
+"""A table of devices to register."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from netreeve.model.devices import Device
+from netreeve.model.errors import InputError
+from netreeve.observe.cells import decimals
+from netreeve.observe.devices.entries import device_from
+from netreeve.observe.text_tables import LINE, read_pieces
+
+FIELDS = {
+    "id": "id", "service": "service", "protocol": "protocol", "format": "format",
+    "class": "device_class", "deviceclass": "device_class", "batterymah": "battery_mah", "address": "address",
+}  # fmt: skip
+REQUIRED = ("id", "service", "protocol")
+
+
+def read_devices(path: Path, services: Collection[str]) -> list[Device]:
+    devices: dict[str, Device] = {}
+    try:
+        with path.open("rb") as stream:
+            for piece in read_pieces(
+                stream, FIELDS, lambda names: ", ".join(n for n in REQUIRED if n not in names) or None
+            ):
+                rows = piece.rows
+                if "batterymah" in rows.columns:
+                    rows = rows.with_columns(decimals(piece, rows["batterymah"]).alias("batterymah"))
+                for row in rows.iter_rows(named=True):
+                    line = row.pop(LINE)
+                    try:
+                        device = device_from({FIELDS[name]: value for name, value in row.items()}, services)
+                        if devices.setdefault(device.id, device) != device:
+                            raise InputError(f"{device.id} is listed twice, and differently")
+                    except InputError as error:
+                        raise InputError(f"{piece.unit} {line}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if not devices:
+        raise InputError(f"{path}: it lists no device")
+    return list(devices.values())
