@@ -1,0 +1,1 @@
+"""The overlay agent: a small daemon of its own, which imports nothing of the controller."""

@@ -1,0 +1,1 @@
+"""Simulated overlays, and the experiments on them."""
