@@ -118,6 +118,9 @@ def test_damaged_lines_never_read_out_of_bounds_or_go_uncounted(data):
 def test_doubtful_addresses_are_not_guessed():
     assert not len(parse("203.0.113.9 " + line()))
     assert not len(parse("203.0.113.9, " + line()))
+    posing = "x: " + HAPROXY.format("203.0.113.9", "").partition('"')[0]
+    for user in (posing, "x: 203.0.113.9:80"):
+        assert not len(parse("10.1.1.1 " + line(user=user, tail=' "a" "b"')))
     for forwarded in ('"-"', '"192.0.2.7, unknown"', '"192.0.2.7'):
         assert parse(line("10.0.0.1", tail=f' "-" "-" {forwarded}'))[0, r.MARKS] & r.PROXY
 

@@ -95,7 +95,7 @@ class Clients(Part):
                 group.create_task(self._identify(self._settings.identity))
 
     async def _watch(self) -> None:
-        await asyncio.to_thread(self._observe, time.time(), True)  # the backlog is no part of the present load
+        await asyncio.to_thread(self._observe, time.time(), True)
         before = time.monotonic()
         while True:
             await asyncio.sleep(before + self._settings.interval - time.monotonic())
@@ -107,19 +107,20 @@ class Clients(Part):
             self._report_input(len(rows))
 
     def _observe(self, now: float, first: bool = False) -> r.Requests:
-        """Returns the requests that make up the load."""
+        """Returns the requests that make up the load, of which a log's backlog is no part."""
         dialect, logs = dialect_of(self._settings), self._settings.logs
         paths = {path for pattern in logs for path in glob.glob(pattern) or [pattern]}  # noqa: PTH207
         known = self.followers
         self.followers = {p: known.get(p) or Follower(Path(p), dialect) for p in sorted(paths)[:MOST_LOGS]}
         for path in known.keys() - self.followers.keys():
             known[path].close()
-        logged = np.concatenate([r.new_requests(0), *(follower.poll(now) for follower in self.followers.values())])
-        rows = np.concatenate([logged, *(self._queue.popleft() for _ in range(len(self._queue)))])
+        polled = {path: follower.poll(now) for path, follower in self.followers.items()}
+        queued = [self._queue.popleft() for _ in range(len(self._queue))]
+        rows = np.concatenate([r.new_requests(0), *polled.values(), *queued])
         # With nothing to read yet, a row that is skipped gets the kernels compiled.
         self.guard.step(by_time(rows) if len(rows) or not first else r.new_requests(1) + r.PROXY)
         self.guard.expire(now)
-        return logged if logs else rows
+        return np.concatenate([r.new_requests(0), *(polled[p] for p in polled if p in known)]) if logs else rows
 
     def _keep_load(self, rows: r.Requests) -> None:
         if self.keeper:

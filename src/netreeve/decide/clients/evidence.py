@@ -9,7 +9,7 @@ from netreeve.model.kernel import Array, Record, inlined, kernel
 from netreeve.model.requests import COUNT, FLOW, MARKS, MESSAGE, PATH, REFERRED, STATIC, STATUS
 
 # By kind of evidence: the least limit, and the seconds in which a sum falls to 1/e.
-FLOORS = np.array([25.0, 100.0, 200.0, 10.0, 30.0, 250.0])
+FLOORS = np.array([20.0, 100.0, 200.0, 10.0, 30.0, 250.0])
 MEMORY = np.array([10.0, 60.0, 60.0, 300.0, 60.0, 60.0])
 STEADY_MEMORY, BROWSER_CREDIT = 180.0, 10.0
 FULL_PER_SECOND, SURPLUS_WEIGHT = 12, 0.15  # a page load is one short burst, and a flood is not

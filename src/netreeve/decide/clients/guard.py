@@ -1,6 +1,7 @@
 """The client guard's engine: requests in, verdicts out. It has no clock but the requests' own times."""
 
 import json
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from netreeve.decide.clients import table
 from netreeve.decide.clients.evidence import FLOORS, SITE
 from netreeve.decide.clients.judges import METHODS
-from netreeve.decide.clients.loop import BLOCK, EVENT, WHOLE_SUBNET, crowded, judge
+from netreeve.decide.clients.loop import BLOCK, EVENT, WHOLE_SUBNET, judge
 from netreeve.decide.clients.policy import Method, Policy
 from netreeve.model import requests as r
 from netreeve.model.flows import SECOND
 from netreeve.model.kernel import Array
+from netreeve.model.prefixes import Prefix
 from netreeve.model.verdicts import ClientVerdict, Source
 
 WEIGHTS = Path(__file__).with_name("weights.json")
@@ -33,6 +35,12 @@ def shipped_weights(method: Method) -> Array:
     return np.array([] if method == "limits" else json.loads(WEIGHTS.read_bytes())[method], np.float64)
 
 
+@lru_cache(maxsize=8192)
+def _named(client: int, subnet: bool) -> tuple[Prefix, str]:
+    prefix = r.client_prefix(client, subnet)
+    return prefix, r.client_name(prefix)
+
+
 class Guard:
     def __init__(self, policy: Policy, weights: Array | None = None, salt: int = 0) -> None:
         self.policy, self._method = policy, METHODS.index(policy.method)
@@ -51,9 +59,9 @@ class Guard:
         """`rows` are in order of time, or nearly. `trace` gets each row's evidence and score."""
         done, trace = 0, np.zeros((1, table.KINDS + 1)) if trace is None else trace
         while done < len(rows):
-            for which, records in enumerate(self._tables):
-                if crowded(self._site["used"][which], len(records)):
-                    fresh = table.rebuilt(records, rows[done, r.TIME] // SECOND, self._site["salt"])
+            for which, largest in enumerate((table.MOST_CLIENTS, table.MOST_SUBNETS)):
+                if len(records := self._tables[which]) < largest and 2 * self._site["used"][which] > len(records):
+                    fresh = table.rebuilt(records, rows[done, r.TIME] // SECOND, self._site["salt"], largest)
                     self._tables[which], self._site["used"][which] = fresh
             clients, subnets = self._tables
             done, count = judge(
@@ -63,8 +71,8 @@ class Guard:
                 self._note(rows[index].tolist(), level == BLOCK, cause, percent, until)
 
     def _note(self, row: list[int], block: bool, cause: int, percent: int, until: int) -> None:
-        prefix, at = r.client_prefix(row[r.CLIENT], cause == WHOLE_SUBNET), row[r.TIME] / SECOND
-        name, word = r.client_name(prefix), list(CAUSES)[cause]
+        prefix, name = _named(row[r.CLIENT], cause == WHOLE_SUBNET)
+        at, word = row[r.TIME] / SECOND, list(CAUSES)[cause]
         reason = f"{CAUSES[word]}, at {percent}% of this site's limit"
         if not (found := self.verdicts.get(name)):
             if len(self.verdicts) >= MOST_VERDICTS:
@@ -76,7 +84,7 @@ class Guard:
                 spared=self.policy.spares(prefix),
             )  # fmt: skip
         found.until = max(found.until, until)
-        if cause >= table.SUBNET:
+        if cause >= table.SUBNET and not found.subnet:
             found.subnet = str(r.client_prefix(row[r.CLIENT], subnet=True))
         if block and found.blocked_at is None:
             found.verdict, found.blocked_at, found.cause = "block", at, word

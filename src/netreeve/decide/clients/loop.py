@@ -2,13 +2,14 @@
 
 from netreeve.decide.clients.evidence import fade, note_peak, observe, teach, weigh
 from netreeve.decide.clients.judges import DYNAMIC, pass_time, score
-from netreeve.decide.clients.table import KINDS, LARGEST, SUBNET, VOLUME, place, stale
+from netreeve.decide.clients.table import KINDS, MOST_CLIENTS, MOST_SUBNETS, SUBNET, VOLUME, place, stale
 from netreeve.model.flows import SECOND
 from netreeve.model.kernel import Array, Record, inlined, kernel
 from netreeve.model.requests import CLIENT, COUNT, FLOW, MARKS, MESSAGE, PROXY, TIME, Requests
 
 CLEAR, THROTTLE, BLOCK = range(3)
 WHOLE_SUBNET = SUBNET + 1  # a cause, beside the kinds of evidence
+SWEEP = 4  # slots looked at for each request
 EVENT = 5  # numbers in one: row, level, cause, percent of the limit, until
 VISIT, RENEW_EVERY, SLIGHTLY_LATE = 120, 10, 10  # seconds
 MEMBER, BLOCKED_MEMBER = 7.0, 30.0  # a client's `steady`
@@ -16,8 +17,8 @@ ROTATING = 1000.0  # new clients of one subnet in about a minute; no /24 has so 
 
 
 @inlined
-def crowded(used: int, size: int) -> bool:
-    return size < LARGEST and used * 2 > size
+def _crowded(site: Record, which: int, size: int) -> bool:
+    return bool(size < (MOST_SUBNETS if which else MOST_CLIENTS) and site.used[which] * 2 > size)
 
 
 @kernel
@@ -46,8 +47,9 @@ def _advance(record: Record, second: int) -> int:
 @kernel
 def _sweep(table: Array, site: Record, second: int, subnets: bool) -> None:
     """Visits that are over, or have lasted, teach the site's normal."""
-    for step in range(4):
-        record = table[(site.sweep + step) & (len(table) - 1)]
+    start = site.sweep % len(table)
+    for slot in range(start, min(start + SWEEP, len(table))):
+        record = table[slot]
         if record.second and not record.taught and record.age + second - record.second >= VISIT:
             if record.level != BLOCK:
                 teach(site, record, subnets)
@@ -80,13 +82,13 @@ def judge(
     """
     site, count = sites[0], 0
     for index in range(start, len(rows)):
-        if count + 2 > len(events) or crowded(site.used[0], len(clients)) or crowded(site.used[1], len(subnets)):
+        if count + 2 > len(events) or _crowded(site, 0, len(clients)) or _crowded(site, 1, len(subnets)):
             return index, count
         row = rows[index]
         if row[MARKS] & PROXY:
             continue
         key, second, evidence = row[CLIENT], max(row[TIME] // SECOND, 1), trace[index if index < len(trace) else 0]
-        site.sweep += 4
+        site.sweep += SWEEP
         _sweep(clients, site, second, False)
         _sweep(subnets, site, second, True)
         client = clients[_record(clients, 0, key, second, site, blank)]
@@ -123,7 +125,7 @@ def judge(
             if _decide(client, site, grave, passed > 0):
                 event = events[count]
                 event[0], event[1], event[4], count = index, client.level, client.until, count + 1
-                event[2], event[3] = (cause, 100 * evidence[cause]) if own >= 1 else (SUBNET, 100 * together)
+                event[2], event[3] = (cause, 100 * own) if own >= 1 else (SUBNET, 100 * together)
         if together >= 1 and subnet.sums[2] >= ROTATING * site.tolerance:
             if _decide(subnet, site, together >= 2, subnet_passed > 0):
                 event = events[count]

@@ -33,7 +33,8 @@ RECORD = np.dtype(
     ],
     align=True,
 )
-SMALLEST, LARGEST, PROBES, FORGET_AFTER = 1 << 8, 1 << 21, 24, 3600
+MOST_CLIENTS, MOST_SUBNETS = 1_500_000, 200_000  # slots
+SMALLEST, PROBES, FORGET_AFTER = 256, 32, 3600
 
 
 @inlined
@@ -44,9 +45,9 @@ def stale(table: Array, slot: int, second: int) -> bool:
 @kernel
 def place(table: Array, key: int, second: int, salt: int) -> int:
     """The key's slot, else a free one, else the neighbour that is least worth keeping."""
-    mask, start, weakest, least = len(table) - 1, mix(key, salt), 0, np.inf
-    for probe in range(PROBES):
-        slot = (start + probe) & mask
+    slot, weakest, least = (mix(key, salt) & 0xFFFFFFFF) * len(table) >> 32, 0, np.inf
+    for _ in range(PROBES):
+        slot = slot + 1 if slot + 1 < len(table) else 0
         record = table[slot]
         if record.second == 0 or record.key == key:
             return slot
@@ -71,9 +72,10 @@ def _move(old: Array, new: Array, second: int, salt: int) -> None:
             new[place(new, old[slot].key, second, salt)] = old[slot]
 
 
-def rebuilt(table: Array, second: int, salt: int) -> tuple[Array, int]:
+def rebuilt(table: Array, second: int, salt: int, largest: int) -> tuple[Array, int]:
     """Without the stale records, and how many are left."""
     count = _count_fresh(table, second)
-    new = np.zeros(min(max(1 << (3 * count).bit_length(), SMALLEST), 2 * len(table), LARGEST), RECORD)
+    size = max(8 * count, SMALLEST)
+    new = np.zeros(size if size < largest // 4 else largest, RECORD)  # two large tables never exist at once
     _move(table, new, second, salt)
     return new, count

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from io import BufferedReader
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -17,7 +18,7 @@ from netreeve.model.flows import SECOND
 from netreeve.model.requests import TIME, Requests, new_requests
 from netreeve.observe.requests.parser import PIECE, Parser
 
-DISORDER, MOST_HELD, HOPELESS = 120 * SECOND, 500_000, 100_000
+DISORDER, MOST_HELD, HOPELESS = 120 * SECOND, 200_000, 100_000
 
 
 def read(path: Path, parser: Parser) -> Iterator[Requests]:
@@ -36,7 +37,8 @@ def read(path: Path, parser: Parser) -> Iterator[Requests]:
 
 
 def by_time(rows: Requests) -> Requests:
-    return rows[np.argsort(rows[:, TIME], kind="stable")]
+    times = rows[:, TIME]
+    return rows if (times[:-1] <= times[1:]).all() else rows.take(np.argsort(times, kind="stable"), axis=0)
 
 
 def merged(sources: Sequence[Iterator[Requests]]) -> Iterator[Requests]:
@@ -44,7 +46,9 @@ def merged(sources: Sequence[Iterator[Requests]]) -> Iterator[Requests]:
     reached, held = [(0, index) for index in range(len(sources))], [new_requests(0) for _ in sources]
     while reached:
         _, index = before = heapq.heappop(reached)
-        if (rows := next(sources[index], None)) is not None:
+        # Read more at once when much is held, so that it is not sorted over and over.
+        if pieces := list(islice(sources[index], 1 + len(held[index]) // 16_000)):
+            rows = np.concatenate(pieces)
             held[index] = by_time(np.concatenate([held[index], rows]))
             # The median, so that one wild date does not count.
             heapq.heappush(reached, (int(np.median(rows[-99:, TIME])), index) if len(rows) else before)

@@ -59,7 +59,8 @@ class Follower:
             self.problem = self.tally.complaint()
         elif len(rows):
             self.problem = None
-        if len(rows) and started and abs(skew := round(now * SECOND) - int(rows[-1, TIME])) > CLOCK_SLACK:
+        skew = round(now * SECOND) - int(rows[-1, TIME]) if len(rows) else 0
+        if skew < -CLOCK_SLACK or (started and skew > CLOCK_SLACK):  # a backlog may really be old
             rows[:, TIME] += skew  # a wrong clock or zone must not make verdicts expire at once, or never
         return rows
 

@@ -20,36 +20,63 @@ NAMES = [
     )
 ]
 NOTHING = "\n" * 6
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class _Headers(msgspec.Struct, gc=False):
+    referer: tuple[str, ...] = msgspec.field(default=(), name="Referer")
+    forwarded: tuple[str, ...] = msgspec.field(default=(), name="X-Forwarded-For")
+
+
+class _Request(msgspec.Struct, gc=False):
+    method: str
+    uri: str
+    remote_ip: str = ""
+    remote_addr: str = ""  # before Caddy 2.5
+    headers: _Headers | None = None
+
+
+class _Caddy(msgspec.Struct, gc=False):
+    ts: float | str
+    status: int
+    request: _Request
+
+
+_decode_flat, _decode_caddy = msgspec.json.Decoder(dict[str, Any]).decode, msgspec.json.Decoder(_Caddy).decode
+_is_nested = re.compile(rb'"request": ?\{').search
 
 
 @lru_cache(maxsize=256)
-def _layout(keys: tuple[str, ...]) -> list[str | None]:
+def _layout(keys: tuple[str, ...]) -> list[str]:
     plain = {re.sub(r"[\W_]", "", key.lower()): key for key in reversed(keys)}
-    return [next((plain[name] for name in names if name in plain), None) for names in NAMES]
+    return [next((plain[name] for name in names if name in plain), "\0") for names in NAMES]
 
 
-def _object(line: bytes) -> dict[str, Any]:
-    try:
-        return _decode(line)
-    except ValueError:  # Apache and nginx write \xHH or raw bytes; a client must not hide by sending one
-        return _decode(re.sub(r"\\(.)", lambda m: "%" if m[1] in "xv" else m[0], line.decode(errors="replace")))
+def _values(line: bytes) -> tuple[object, ...]:
+    if _is_nested(line):
+        caddy = _decode_caddy(line)
+        request, headers = caddy.request, caddy.request.headers or _Headers()
+        peer, target = request.remote_ip or request.remote_addr, f"{request.method} {request.uri}"
+        return peer, caddy.ts, caddy.status, "".join(headers.referer), ",".join(headers.forwarded), target
+    entry = _decode_flat(line)
+    peer, time, status, referer, forwarded, method, target = map(entry.get, _layout(tuple(entry)))
+    if not isinstance(target, str):
+        raise ValueError("no request")
+    return peer, time, status, referer or "", forwarded, f"{method or 'GET'} {target}" if target[:1] == "/" else target
+
+
+def _mended(line: bytes) -> bytes:
+    """Apache and nginx write \\xHH or raw bytes, and a client must not hide by sending one."""
+    return re.sub(r"\\(.)", lambda found: "%" if found[1] in "xv" else found[0], line.decode(errors="replace")).encode()
 
 
 def fields(line: bytes) -> str:
     """The six lines that `lines.parse_fields` reads."""
     try:
-        entry = _object(line)
-        peer, time, status, referer, forwarded, method, target = map(entry.get, _layout(tuple(entry)))  # type: ignore[arg-type]
-        if isinstance(request := entry.get("request"), dict):
-            headers = request.get("headers") or {}
-            peer = request.get("remote_ip") or request.get("remote_addr")
-            method, target = request.get("method"), request.get("uri")
-            referer, forwarded = headers.get("Referer"), ",".join(headers.get("X-Forwarded-For") or ())
-        if target.startswith("/"):  # type: ignore[union-attr]
-            target = f"{method or 'GET'} {target}"
-    except (ValueError, TypeError, AttributeError, RecursionError):
+        try:
+            values = _values(line)
+        except ValueError:
+            values = _values(_mended(line))
+    except (ValueError, RecursionError):
         return NOTHING
-    values = peer, time, status, referer or "", forwarded, target
     text = "{}\n{}\n{}\n{}\n{}\n{}\n".format(*values)
     return text if text.count("\n") == 6 else "".join(str(value).replace("\n", "?") + "\n" for value in values)

@@ -81,15 +81,15 @@ def _haproxy(text: Array, start: int, end: int, proxies: Array, capture: int, ro
     closing = find(text, at, end, CLOSE)
     if not valid or closing >= end or not set_time(text, at + 1, closing, row):
         return False
-    for word in range(first - 1, start, -1):  # a syslog header ends in a colon, and has no dash for a word
-        if text[word - 1] == DASH and text[word] == SPACE and text[first - 2] != COLON:
-            return False
+    if first > start and (first < start + 2 or text[first - 2] != COLON):  # a syslog header ends in a colon
+        return False
     at = closing + 1
     for _ in range(3):
         at = find(text, at + 1, end, SPACE)
     row[STATUS] = max(number(text, at + 1, find(text, at + 1, end, SPACE)), 0)  # -1 if there was no answer
     quote = find(text, at, end, QUOTE)
-    if quote >= end or row[STATUS] > 999:
+    # After a bracket, the quote is a common log line's, and all before it may be a user name that poses as HAProxy.
+    if quote >= end or row[STATUS] > 999 or text[quote - 2] == CLOSE or find(text, closing, at, QUOTE) < at:
         return False
     set_target(text, quote + 1, end, row)
     last = find(text, at, quote, BRACE)

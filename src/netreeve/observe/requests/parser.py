@@ -45,7 +45,7 @@ class Parser:
             first = int(unread[0])
             self.tally.first_unparsed_line = self._lines + first + 1
             self.tally.first_unparsed = data[starts[first] : ends[first]][:SHOWN].decode(errors="replace")
-        rows = rows[rows[:, COUNT] > 0]
+        rows = rows.compress(rows[:, COUNT] > 0, axis=0)
         self._lines += len(ends)
         self.tally.unparsed += len(unread)
         self.tally.requests += len(rows)
