@@ -55,8 +55,8 @@ def _values(line: bytes) -> tuple[object, ...]:
     if _is_nested(line):
         caddy = _decode_caddy(line)
         request, headers = caddy.request, caddy.request.headers or _Headers()
-        peer, target = request.remote_ip or request.remote_addr, f"{request.method} {request.uri}"
-        return peer, caddy.ts, caddy.status, "".join(headers.referer), ",".join(headers.forwarded), target
+        remote, asked = request.remote_ip or request.remote_addr, f"{request.method} {request.uri}"
+        return remote, caddy.ts, caddy.status, "".join(headers.referer), ",".join(headers.forwarded), asked
     entry = _decode_flat(line)
     peer, time, status, referer, forwarded, method, target = map(entry.get, _layout(tuple(entry)))
     if not isinstance(target, str):
