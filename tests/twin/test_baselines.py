@@ -45,10 +45,12 @@ def test_a_nightly_peak_is_expected_only_at_its_hour():
         for hour, pps in ((2, 40_000), (14, 1000)):
             flows = sample([web_server(HOST, pps)], MONDAY + day * 86400 + hour * 3600, 0, 620, 5000)
             detection, _ = replay(flows, detection=detection)
-    expected = []
+    restarted = type(detection)(PROTECTED, shards=2)
+    restarted.engine.traffic.restore(detection.engine.traffic.snapshot())
+    detection, expected = restarted, []
     for hour in (2, 14):
         detection.engine.advance((MONDAY + 3 * 86400 + hour * 3600) * f.SECOND)
-        cells = detection.engine.traffic.shards[0].hosts.used
+        cells = np.concatenate([shard.hosts.used for shard in detection.engine.traffic.shards])
         expected.append(cells["seasonal"][cells["kind"] == STREAM].item())
     assert expected[0] > 20_000 > 5000 > expected[1]
 

@@ -54,8 +54,8 @@ METER = np.dtype(
     ],
     align=True,
 )
-_KEPT = ("high", "low", "length", "kind", "usual", "seasonal", "ceiling")
-BASELINE = np.dtype([*((name, METER[name]) for name in _KEPT), ("memory", rhythm.RHYTHM)])
+_KEPT = ("high", "low", "length", "kind", "usual", "seasonal", "ceiling", "rhythm")
+BASELINE = np.dtype([(name, METER[name]) for name in _KEPT])
 FROZEN = np.dtype([(name, np.int64) for name in ("high", "low", "length", "direction", "classes")])
 
 
@@ -297,22 +297,26 @@ class Meters:
     def learn_interval(self, began: int, now: int) -> None:
         _learn_interval(self.cells, self.state, self.rhythms, self._free, began, now)
 
-    def baselines(self) -> Array:
-        cells = self.used[(self.used["usual"][:, 0] > 0.01) | (self.used["rhythm"] > 0)]
-        saved = np.zeros(len(cells), BASELINE)
-        for name in _KEPT:
-            saved[name] = cells[name]
-        saved["memory"] = self.rhythms[cells["rhythm"] - 1]
+    def baselines(self, rhythms: list[Array]) -> Array:
+        """The meters that have learned something. Their rhythms go into `rhythms`, where they count from 1."""
+        kept = np.flatnonzero((self.used["usual"][:, 0] > 0.01) | (self.used["rhythm"] > 0))
+        saved = np.zeros(len(kept), BASELINE)
+        for name in BASELINE.names or ():
+            saved[name] = self.cells[name][kept]
+        remembered, before = np.flatnonzero(saved["rhythm"]), sum(map(len, rhythms))
+        rhythms.append(self.rhythms[saved["rhythm"][remembered] - 1])
+        saved["rhythm"][remembered] = before + 1 + np.arange(len(remembered))
         return saved
 
-    def restore(self, saved: Array, periods: int, ranges: Array) -> None:
+    def restore(self, saved: Array, rhythms: Array, periods: int, ranges: Array) -> None:
         """Fill an empty table. If not all fit, the busiest stay."""
         saved = saved[np.argsort(-saved["usual"][:, 0], kind="stable")[: len(self.heads)]]
         self.state[[USED, PERIODS]] = len(saved), periods
-        for name in _KEPT:
+        for name in BASELINE.names or ():
             self.used[name] = saved[name]
-        remembered = np.flatnonzero(saved["memory"]["intervals"] > 0)[: len(self._free)]
-        self.rhythms[: len(remembered)] = saved["memory"][remembered]
+        remembered = np.flatnonzero(saved["rhythm"])[: len(self._free)]
+        self.rhythms[: len(remembered)] = rhythms[saved["rhythm"][remembered] - 1]
+        self.used["rhythm"] = 0
         self.used["rhythm"][remembered] = np.arange(1, len(remembered) + 1)
         self.state[RHYTHMS_FREE] -= len(remembered)
         _link(self.cells, self.heads, self.state, ranges)

@@ -41,7 +41,7 @@ def service_ports(rows: Samples, column: str, fewest_if_known: int = 2) -> Array
     keys, pairs = keys[order], pairs[order]
     starts = np.flatnonzero(_differs(keys))
     if not len(starts):
-        return keys
+        return starts
     values, counts = keys[starts], np.add.reduceat(_differs(pairs), starts)
     ports = values & 0xFFFF
     known = (ports < 1024) | (IS_REFLECTOR[ports] & (values >> 16 == UDP))

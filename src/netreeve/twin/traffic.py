@@ -229,14 +229,15 @@ class Traffic:
 
     def snapshot(self) -> dict[str, Array]:
         """All that was learned, in a form that any number of shards can restore."""
-        rows = join([shard.usual.in_order() for shard in self.shards])
+        rows, rhythms = join([shard.usual.in_order() for shard in self.shards]), list[Array]()
         return {
             "clock": np.array([self.watched, self.network.state[m.PERIODS]]),
             "usual": rows.take(np.argsort(rows["tick"], kind="stable")) if len(self.shards) > 1 else rows,
-            "hosts": join([shard.hosts.baselines() for shard in self.shards]),
-            "blocks": join([shard.blocks.baselines() for shard in self.shards]),
-            "prefixes": self.prefixes.baselines(),
-            "network": self.network.baselines(),
+            "hosts": join([shard.hosts.baselines(rhythms) for shard in self.shards]),
+            "blocks": join([shard.blocks.baselines(rhythms) for shard in self.shards]),
+            "prefixes": self.prefixes.baselines(rhythms),
+            "network": self.network.baselines(rhythms),
+            "rhythms": join(rhythms),
         }
 
     def continue_from(self, other: "Traffic") -> None:
@@ -255,11 +256,11 @@ class Traffic:
         for shard, hosts, blocks, rows in zip(
             self.shards, *parts, shares(saved["usual"], "near_high", "near_low"), strict=True
         ):
-            shard.hosts.restore(hosts, periods, ranges)
-            shard.blocks.restore(blocks, periods, ranges)
+            shard.hosts.restore(hosts, saved["rhythms"], periods, ranges)
+            shard.blocks.restore(blocks, saved["rhythms"], periods, ranges)
             shard.usual.restore(rows)
-        self.prefixes.restore(join(shares(saved["prefixes"], "high", "low")), periods, ranges)
-        self.network.restore(saved["network"], periods, ranges)
+        self.prefixes.restore(join(shares(saved["prefixes"], "high", "low")), saved["rhythms"], periods, ranges)
+        self.network.restore(saved["network"], saved["rhythms"], periods, ranges)
 
 
 def _around(scope: Prefix | None) -> tuple[int, int, int]:
