@@ -48,6 +48,8 @@ def read_network(path: Path, directed: bool | None = None) -> Network:
             return Network(benchmarks.repetita(text))
         if re.match(r"\d+[ \t]+\d+[ \t]+\d+\s*\n", start):
             return benchmarks.or_library(text)
+        if start.startswith("Node_num:"):
+            return Network(benchmarks.numbered_links(text))
         if start.startswith("<"):
             return Network(graph_files.graphml(text))
         if re.search(r"(?m)^\s*graph\s*\[", start):

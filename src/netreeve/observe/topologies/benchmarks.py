@@ -1,4 +1,4 @@
-"""The formats of two research collections: REPETITA, and the OR-Library's constrained shortest paths."""
+"""The formats of research collections: REPETITA, Abilene, and the OR-Library's constrained shortest paths."""
 
 import math
 import re
@@ -57,6 +57,22 @@ def repetita(text: str) -> Topology:
         place, values = f"line {line}", {"name": name, "weight": weight, "bw_kbps": rate, "delay_us": delay}
         builder.link(place, builder.declared(place, tail), builder.declared(place, head), values, two_way=False)
     return builder.build(words[0] for _, words in nodes)
+
+
+def numbered_links(text: str) -> Topology:
+    """The list that goes with the Abilene traffic matrices: counts, a header, and `index from to weight kbit/s`."""
+    (_, counts), *rows = rows_of(text)
+    stated, builder = re.fullmatch(r"Node_num: (\d{1,6}) Edge_num: (\d{1,9})", " ".join(counts)), Builder()
+    if not stated or int(stated[2]) != len(rows) - 1:
+        raise InputError(f"line 1: expected `Node_num: N Edge_num: {len(rows) - 1}`")
+    for position in range(int(stated[1])):
+        builder.node(str(position))
+    for line, cells in rows[1:]:
+        if len(cells) != 5:
+            raise InputError(f"line {line}: expected 5 values, found {len(cells)}")
+        tail, head = (builder.declared(f"line {line}", end) for end in cells[1:3])
+        builder.link(f"line {line}", tail, head, {"weight": cells[3], "capacity_kbps": cells[4]}, two_way=False)
+    return builder.build()
 
 
 def or_library(text: str) -> Network:

@@ -23,14 +23,19 @@ def is_hand_written(start: str) -> bool:
     return bool(re.search(r"""(?m)^[ \t]*(?:"[^"\n]*"|[^\s,;]+)[ \t]+(?:--|<?->)[ \t]+\S""", start))
 
 
+def words_of(place: str, line: str) -> list[str]:
+    words = [word for word in WORD.findall(line) if word[0] != "#"]
+    if '"' in words:
+        raise InputError(f"{place}: a quote is not closed")
+    return [word.replace('"', "") for word in words]
+
+
 def hand_written(text: str) -> Topology:
     """Once a `node` line is there, every node must be declared, which catches typing errors."""
     builder, defaults, strict = Builder(), dict[str, str](), False
     for number, line in enumerate(text.split("\n"), 1):
         place = f"line {number}"
-        words = [word.replace('"', "") if word != '"' else word for word in WORD.findall(line) if word[0] != "#"]
-        if '"' in words:
-            raise InputError(f"{place}: a quote is not closed")
+        words = words_of(place, line)
         if len(words) >= 3 and words[1] in ARROWS:
             tail, head = (builder.declared(place, name) if strict else builder.node(name) for name in words[0:3:2])
             own = _attributes(place, words[3:])

@@ -1,0 +1,1 @@
+"""The live routing engine's settings and senses."""

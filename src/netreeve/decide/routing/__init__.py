@@ -1,0 +1,1 @@
+"""Constrained paths and traffic engineering."""
