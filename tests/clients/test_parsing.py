@@ -48,7 +48,7 @@ def line(peer="192.0.2.7", user="-", stamp=STAMP, tail=""):
         "Oct 10 13:55:36 lb haproxy[14389]: " + HAPROXY.format("192.0.2.7", ""),
         HAPROXY.format("10.0.0.1", "{203.0.113.9|203.0.113.8, 192.0.2.7} {203.0.113.7}"),
         '{"ts":1760104536.0,"request":{"remote_ip":"10.0.0.1","method":"GET","uri":"/a.PNG?x","headers":{"X-Forwarded-For":["203.0.113.9","192.0.2.7"]}},"status":404}',
-        '{"ts":"2025-10-10T13:55:36Z","request":{"remote_addr":"192.0.2.7:99","method":"GET","uri":"/a.PNG"},"status":404}',
+        '{"ts":"2025-10-10T13:55:36Z","request":{"remote_addr":"192.0.2.7:99","method":"GET","uri":"/a.PNG"},"status":"404"}',
         '{"Time_Local":"10/Oct/2025:13:55:36 +0000","remote_addr":"192.0.2.7","request":"GET /a.PNG HTTP/2.0","status":"404","ua":"\\x22\\\\x"}',
         b'{"timestamp":1760104536000,"client_ip":"192.0.2.7","uri":"/a.PNG","status":404,"ua":"\xff"}',
     ],
@@ -84,6 +84,10 @@ def test_times_in_any_zone(seconds, minutes):
     moment = datetime.fromtimestamp(seconds, timezone(timedelta(minutes=minutes)))
     text = line(stamp=moment.strftime("%d/%b/%Y:%H:%M:%S %z")) + line(stamp=moment.isoformat())
     assert parse(text)[:, r.TIME].tolist() == [seconds * 10**6] * 2
+
+
+def test_any_line_end():
+    assert [len(parse(line().replace("\n", end) * 3)) for end in ("\n", "\r\n", "\r")] == [3, 3, 3]
 
 
 def test_a_time_without_zone_takes_the_named_one():

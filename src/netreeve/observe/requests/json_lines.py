@@ -41,7 +41,8 @@ class _Caddy(msgspec.Struct, gc=False):
     request: _Request
 
 
-_decode_flat, _decode_caddy = msgspec.json.Decoder(dict[str, Any]).decode, msgspec.json.Decoder(_Caddy).decode
+_decode_flat = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_caddy = msgspec.json.Decoder(_Caddy, strict=False).decode
 _is_nested = re.compile(rb'"request": ?\{').search
 
 

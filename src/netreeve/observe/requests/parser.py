@@ -31,6 +31,7 @@ class Parser:
     def feed(self, piece: bytes) -> Requests:
         """A last line without its newline waits for the next piece."""
         data = self._rest + piece if self._lines else (self._rest + piece).removeprefix(BOM_UTF8)
+        data = data if b"\n" in data else data.replace(b"\r", b"\n")
         text = np.frombuffer(data, np.uint8)
         ends = np.flatnonzero(text == NEWLINE)
         self._rest = data[data.rfind(b"\n") + 1 :][: 2 * MAX_LINE]
