@@ -1,10 +1,13 @@
-"""Lines per CPU-second beside `fail2ban-regex` (Debian's fail2ban), and memory with a million clients."""
+"""Lines per CPU-second beside `fail2ban-regex` (Debian's fail2ban), and memory with a million clients.
+
+Usage: speed.py FOLDER, where the made-up logs (350 MB) are written once and kept.
+"""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,7 @@ from netreeve.lab.clients import teaching, visitors
 from netreeve.model import requests as r
 
 NETREEVE = [sys.executable, "-m", "netreeve", "clients", "--json"]
-LINES, PEER_LINES = 1_000_000, 100_000
+LINES, PEER_LINES = 1_000_000, 20_000
 
 
 def cost(*command: object) -> tuple[float, float, bytes]:
@@ -33,36 +36,36 @@ def as_caddy(line: str, number: int) -> str:
 
 
 def write(folder: Path) -> None:
-    lines = list(visitors.log_lines(teaching.web_sample(1, 4400, 120).rows[:LINES]))
+    lines = list(visitors.log_lines(teaching.web_sample(1, 3500, 120).rows[:LINES]))
     for name, count in (("tiny", 100), ("peer", PEER_LINES), ("large", LINES)):
         (folder / name).write_text("".join(lines[:count]))
-    (folder / "caddy").write_text("".join(map(as_caddy, lines[: 3 * PEER_LINES], range(LINES))))
+    (folder / "caddy").write_text("".join(map(as_caddy, lines[:300_000], range(LINES))))
     rows = visitors.sent_by(visitors.requests_at(np.arange(LINES) / 5000), 0)
     rows[:, r.CLIENT] = visitors.client_number(np.arange(LINES))  # the worst case: as many subnets as clients
     (folder / "million").write_text("".join(visitors.log_lines(rows)))
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        subprocess.run([sys.executable, __file__, name], check=True)  # apart, since children inherit peak memory
-        # Both programs run from byte code, as installed ones do.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        for log in ("peer", "caddy"):
-            cost(*NETREEVE, folder / log)  # compiles
-        start_up, _, _ = cost("fail2ban-regex", folder / "tiny", "^<HOST> ")
-        seconds, _, output = cost("fail2ban-regex", folder / "peer", "^<HOST> ")
-        assert f"{PEER_LINES} matched".encode() in output
-        peer = PEER_LINES / (seconds - start_up)
-        print(f"fail2ban-regex: {peer:,.0f} lines per CPU-second, without its start-up of {start_up:.2f} s")
-        for log in ("tiny", "peer", "large", "caddy", "million"):
-            seconds, megabytes, output = cost(*NETREEVE, folder / log)
-            lines = json.loads(output)["requests"]
-            print(
-                f"netreeve, {log}: {lines:,} lines in {seconds:.2f} s with start-up, {lines / seconds:,.0f} a second, "
-                f"{lines / seconds / peer:.1f}x, {megabytes:.0f} MB"
-            )
+def main(folder: Path) -> None:
+    if not (folder / "million").exists():
+        folder.mkdir(exist_ok=True)
+        writer = multiprocessing.Process(target=write, args=[folder])  # apart, since children inherit peak memory
+        writer.start()
+        writer.join()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # both programs run from byte code, as installed ones do
+    cost(*NETREEVE, folder / "peer", folder / "caddy")  # compiles
+    start_up, _, _ = cost("fail2ban-regex", folder / "tiny", "^<HOST> ")
+    seconds, _, output = cost("fail2ban-regex", folder / "peer", "^<HOST> ")
+    assert f"{PEER_LINES} matched".encode() in output
+    peer = PEER_LINES / (seconds - start_up)
+    print(f"fail2ban-regex: {peer:,.0f} lines per CPU-second, without its start-up of {start_up:.2f} s")
+    for log in ("large", "million", "peer", "caddy"):
+        seconds, megabytes, output = cost(*NETREEVE, folder / log)
+        lines = json.loads(output)["requests"]
+        print(
+            f"netreeve, {log}: {lines:,} lines in {seconds:.2f} s with start-up, {lines / seconds:,.0f} a second, "
+            f"{lines / seconds / peer:.1f}x, {megabytes:.0f} MB"
+        )
 
 
 if __name__ == "__main__":
-    write(Path(sys.argv[1])) if sys.argv[1:] else main()
+    main(Path(sys.argv[1]))
