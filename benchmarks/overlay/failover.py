@@ -61,6 +61,8 @@ def equal(lab, seconds=20):
         time.sleep(seconds)
         rate = 8e-6 * (transfer.received - received) / seconds
         print(f"{label}: {len(source.seen('route')) - before} switches in {seconds} s, {rate:.1f} Mbit/s")
+        deaths = sum(not event["alive"] for agent in lab.agents.values() for event in agent.seen("link"))
+        print(f"  links taken for dead so far: {deaths}")
         for path in (BY_B, BY_C) if label == "with room to spare" else ():
             lab.stack.enter_context(lab.narrow(path, "10mbit"))
 

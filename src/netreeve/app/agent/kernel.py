@@ -1,5 +1,6 @@
 """Keeps the kernel equal to the core's pins from a thread of its own, so that a slow write delays no probe."""
 
+import importlib
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -17,6 +18,7 @@ class Kernel:
     def __init__(self, layout: Layout, core: Core, port: int) -> None:
         self._layout, self._core, self._gates = layout, core, layout.mesh.gates[core.node]
         self._steering = Steering([layout.gateways(arc) for arc in self._gates], port)
+        importlib.import_module("pyroute2")  # now, or the pause would pass for a dead link at the neighbours
         self._thread = ThreadPoolExecutor(1)
         self._job: Future[None] | None = None
         self._writing = self.written = 0  # versions of the pins

@@ -73,7 +73,7 @@ class Overlay(Part):
             self._host.alert("fault:overlay", None)
             await self._watch_for_floods()
             self._instruct()
-            self._feed_twin()
+            self.feed_twin()
             if time.monotonic() - started > SILENT_AFTER:
                 self._raise_alerts()
             if self._settings.steer == "approved":
@@ -105,7 +105,7 @@ class Overlay(Part):
         if self._floods - self._overruled:
             self.fleet.safe_until = max(self.fleet.safe_until, time.monotonic() + self._settings.safe_seconds)
 
-    def _feed_twin(self) -> None:
+    def feed_twin(self) -> None:
         if measure_links := getattr(self._host.parts.get("routing"), "measure_links", None):
             names, mesh, best = self.layout.names, self.layout.mesh, dict[tuple[str, str], LinkMeasurement]()
             links = [link for known in self.fleet.agents if known.is_heard for link in known.links.values()]

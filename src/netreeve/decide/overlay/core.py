@@ -79,6 +79,9 @@ class Core:
         if not isinstance(message, Smart) or not self.router.is_sound(message):
             return False
         self.router.receive(message, arrived)
+        flow = self.flows.get((message.traffic_class, message.destination))
+        if flow and message.source == self.node and not message.arrived and self.router.is_dead(flow.route):
+            self._steer(flow, {}, arrived)  # without waiting for the next round
         return True
 
     def obey(self, message: AnyMessage, now: float) -> bool:

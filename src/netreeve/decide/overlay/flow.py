@@ -18,7 +18,7 @@ class Flow:
         self.renew_at = self.explore_at = 0.0
         self.learned: Route = ()  # where the latest smart packet went
         self.rival: Route = ()
-        self._rival_since = self._rival_seen = self._moved_at = -inf
+        self._rival_since = self._rival_seen = self._calm_since = -inf
         self._left_full: dict[Route, tuple[float, float]] = {}  # its capacity then, and until when that counts
         self._ban = FIRST_BAN
 
@@ -56,7 +56,7 @@ class Flow:
             self._left_full[self.route] = capacity, now + self._ban
             self._ban = min(2 * self._ban, LONGEST_BAN)
         self.switches += bool(self.route)
-        self.route, self.rival, self._moved_at = route, (), now
+        self.route, self.rival, self._calm_since = route, (), now
 
     def _banned(self, mailbox: Mapping[int, Reading], now: float) -> set[Route]:
         """Traffic that fills any route it takes makes the idle one look better, and would swing between them.
@@ -65,11 +65,13 @@ class Flow:
         """
         if not self._left_full:
             return set()
-        capacity, since = _full_at(mailbox, self.route), now - self._moved_at
+        capacity = _full_at(mailbox, self.route)
         for route, (then, until) in list(self._left_full.items()):
             if now > until:
                 del self._left_full[route]
-            elif since > TRIAL and not 0 < capacity < 3 * then:  # the congestion did not follow the traffic
+            elif 0 < capacity < 3 * then:
+                self._calm_since = now
+            elif now - self._calm_since > TRIAL:  # the congestion did not follow the traffic
                 del self._left_full[route]
                 self._ban = FIRST_BAN
         return {route for route, (then, _) in self._left_full.items() if capacity > then / 3}

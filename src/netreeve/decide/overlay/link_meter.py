@@ -9,7 +9,7 @@ from netreeve.links.agents.messages import DEAD, Hello, LinkReport, Reading
 BURST, PADDED_EVERY, PADDING = 4, 3, bytes(1000)  # every third burst ends in two long hellos
 ROUND_BITS = 9800  # a burst's mean size over IPv4
 PADDED_BITS = 8 * (len(PADDING) + 150)
-DEAD_AFTER, REVIVE_AFTER = 4.5, 10  # rounds
+DEAD_AFTER, REVIVE_AFTER = 3.5, 10  # rounds; so that TCP's second retransmission, at 0.6 s, has a new route
 QUEUED_MS, BASE_SECONDS, FULL_LINGERS = 2.0, 300, 1.0
 LOSS_MEMORY, LOSS_ALARM = 1000, 7.0  # hellos; the log of a likelihood ratio
 DEAD_READING = Reading(DEAD, DEAD, DEAD)

@@ -128,7 +128,7 @@ def _real_networks(run: Run) -> Iterator[Claim]:
             for method in METHODS:
                 run.progress(f"{name}, {change}, {method}")
                 case = partial(recovery.on_links, mesh, delays, improve=improve)
-                summary = recovery.repeat(case, method, _seeds(run, 40), NOISE)
+                summary = recovery.repeat(case, method, _seeds(run, 20), NOISE)
                 yield Claim(f"{name}, {change}, {method}", None, str(summary), None, "5% noise")
 
 
