@@ -13,6 +13,7 @@ import json
 import os
 import random
 import selectors
+import signal
 import socket
 import statistics
 import subprocess
@@ -25,7 +26,7 @@ import aiocoap
 import cbor2
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
-from support.iot import Gateway, accepts, call, mosquitto
+from support.iot import Gateway, call, mosquitto, output
 from support.machine import background, free_port, wait_for
 
 DEVICES, CONNECTIONS, ROUNDS = 100, 32, 3
@@ -46,7 +47,7 @@ def cpu_seconds(process):
 
 def flows(folder, broker):
     def node(name, kind, to=None, **fields):
-        return {"id": name, "type": kind, "z": "tab", "wires": [[to]] if to else [], **fields}
+        return {"id": name, "type": kind, "z": "tab", "x": 0, "y": 0, "wires": [[to]] if to else [], **fields}
 
     def file(name, to):
         return node(
@@ -85,8 +86,7 @@ def node_red(program, folder, broker, tokens):
     (folder / "flows.json").write_text(json.dumps(flows(folder, broker)))
     command = [program, "--no-telemetry", "-u", folder, "-s", folder / "settings.js"]
     with background(command, stdout=subprocess.DEVNULL) as process:
-        wait_for(lambda: accepts(port), 60)
-        time.sleep(1)
+        wait_for(lambda: b"count" in output("curl", "-sf", "--noproxy", "*", f"http://127.0.0.1:{port}/count"), 60, 0.5)
         yield process, port
 
 
@@ -217,6 +217,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--node-red")
     parser.add_argument("parts", nargs="+", choices=["http", "mqtt", "coap", "queries"])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     options, broker = parser.parse_args(), free_port()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -18,6 +18,7 @@ from netreeve.links import coap, device_http
 from netreeve.links.devices import stored
 from netreeve.model.devices import CLASSES, Device, RefusedError
 from netreeve.model.errors import InputError
+from netreeve.observe.devices.lists import read_devices
 from netreeve.store.devices import Register
 from netreeve.store.readings import Pool, Query
 
@@ -107,6 +108,8 @@ def test_pages_times_pruning_and_reopening(tmp_path):
             assert pool.select(Query({"wind": "its next owner"})).bodies == []
         with contextlib.closing(Pool(tmp_path, 10, 1205)) as pool:
             assert numbers(pool.recent(Query(CITY))) == list(range(200, 194, -1))
+            pool.expire(1207)
+            assert [numbers(pool.recent(Query(CITY, d))) for d in ("d0", "d2", "d9")] == [[198], [200, 197], []]
             await pool.prune(1198)
             assert numbers(pool.select(Query(CITY))) == [200, 199, 198]
             await pool.prune(9999)
@@ -118,6 +121,12 @@ def test_pages_times_pruning_and_reopening(tmp_path):
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(InputError, match="newer netreeve"):
         Pool(tmp_path, 10, 0)
+
+
+def test_a_battery_of_2_400_is_ambiguous(tmp_path):
+    (table := tmp_path / "devices.csv").write_text("id;service;protocol;battery_mah\na;wind;http;2.400\n")
+    with pytest.raises(InputError, match=r"line 2.*ambiguous"):
+        read_devices(table, ["wind"])
 
 
 @pytest.mark.parametrize("exposed", [{"http": "0.0.0.0:80"}, {"coap": "[::]:5683"}])

@@ -24,7 +24,9 @@ def accepts(port):
 def mosquitto(folder, port):
     require("mosquitto")
     config = folder / "mosquitto.conf"
-    config.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0\nset_tcp_nodelay true\n")
+    config.write_text(
+        f"listener {port} 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0\nmax_inflight_messages 500\nset_tcp_nodelay true\n"
+    )
     with background([shutil.which("mosquitto"), "-c", config], stderr=subprocess.DEVNULL) as process:
         wait_for(lambda: accepts(port))
         yield process

@@ -57,7 +57,8 @@ class Tuner:
         self.in_force: dict[str, Setting] = {}
         self.documents: dict[str, Mapping[str, Any]] = {}
         self._told: dict[str, bytes] = {}
-        self._session = 0
+        self._session: tuple[Publisher, int] | None = None
+        self._settled: object = None  # what the last complete `apply` saw
         self._lock = asyncio.Lock()
 
     def handles(self, change: Change) -> bool:
@@ -65,8 +66,18 @@ class Tuner:
 
     async def apply(self, leases: Sequence[Lease]) -> Outcome:
         changes = [change for lease in leases if isinstance(change := lease.proposal.change, Tune)]
+        in_force = dict.fromkeys(lease.proposal.id for lease in leases)
         async with self._lock:
             wanted = {change.service: change.setting for change in changes}
+            try:
+                publisher = await self._publisher() if wanted else None
+            except ConnectionError:
+                publisher = None
+            # Lists that are still the same objects compare at once, however many devices they hold.
+            state = wanted, [self._mqtt_devices(name) for name in wanted], publisher, publisher and publisher.session
+            if state == self._settled:
+                return Outcome(in_force)
+            self._settled = None
             for service in wanted:
                 known = self._notes[service].devices if service in self._notes else []
                 self._keep(service, Note(list(dict.fromkeys([*known, *self._mqtt_devices(service)]))))
@@ -74,7 +85,8 @@ class Tuner:
                 self.in_force, self.documents = wanted, {name: document(value) for name, value in wanted.items()}
                 self._on_change()
             problem = await self._tell([name for name, note in self._notes.items() if not note.undone])
-        return Outcome(dict.fromkeys(lease.proposal.id for lease in leases), problem)
+            self._settled = None if problem else state
+        return Outcome(in_force, problem)
 
     async def remind(self) -> None:
         """After a broker's restart, a device that slept through an undoing must still learn of it."""
@@ -88,8 +100,8 @@ class Tuner:
             due |= dict.fromkeys(self._mqtt_devices(name), msgspec.json.encode(settings))
         try:
             if due and (publisher := await self._publisher()):
-                if publisher.session != self._session:
-                    self._told, self._session = {}, publisher.session
+                if (publisher, publisher.session) != self._session:
+                    self._told, self._session = {}, (publisher, publisher.session)
                 changed = [pair for pair in due.items() if self._told.get(pair[0]) != pair[1]]
                 for start in range(0, len(changed), AT_ONCE):
                     some = changed[start : start + AT_ONCE]

@@ -18,6 +18,7 @@ from netreeve.links.devices import RETRY_AFTER, Door, address_text, bound, store
 from netreeve.model.devices import MAX_PAYLOAD, Cause, Device, Format, RefusedError
 
 JSON, CBOR, MOST_UPLOADS, LOGGER = 50, 60, 1024, "netreeve.coap"
+MOST_REMEMBERED = 50_000
 FORMATS: dict[int | None, Format | None] = {
     JSON: "json", CBOR: "cbor", 110: "senml-json", 112: "senml-cbor", None: None, 0: None, 42: None,
 }  # fmt: skip
@@ -130,6 +131,16 @@ def _argument(request: Any, name: str) -> str:
     return next((str(part[len(name) + 1 :]) for part in request.opt.uri_query if part.startswith(f"{name}=")), "")
 
 
+def _bound_memory(manager: Any) -> None:
+    """aiocoap keeps every exchange for four minutes, to spot repeats. Past a limit, new ones go unremembered."""
+    is_repeat, recent = manager._deduplicate_message, manager._recent_messages
+
+    def bounded(message: Any) -> bool:
+        return (len(recent) < MOST_REMEMBERED or (message.remote, message.mid) in recent) and bool(is_repeat(message))
+
+    manager._deduplicate_message = bounded
+
+
 @contextlib.asynccontextmanager
 async def serving(site: Site, host: str, port: int, secure: bool) -> AsyncIterator[str]:
     # aiocoap binds with SO_REUSEPORT, and would share a port that is in use without a word.
@@ -143,6 +154,7 @@ async def serving(site: Site, host: str, port: int, secure: bool) -> AsyncIterat
         server_credentials=site,
         loggername=LOGGER,
     )
+    _bound_memory(context.request_interfaces[0].token_interface)
     try:
         yield f"coap{'s' * secure}://{address_text(host, port)}"
     finally:

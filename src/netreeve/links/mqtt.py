@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import io
+import socket
 import ssl
 from collections import deque
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from netreeve.links.topics import READINGS, error_body, errors_topic, format_of,
 from netreeve.model.devices import RefusedError
 
 RECONNECT_AFTER, TIMEOUT, CHUNK = 1.0, 10.0, 64 << 10
+PUBLISH, QOS_1, RETAIN = 0x30, 0x02, 0x01
 
 
 class Login(NamedTuple):
@@ -30,6 +31,7 @@ class Login(NamedTuple):
         client = aiomqtt.Client(
             self.host, self.port, username=self.username, password=self.password, tls_context=self.tls,
             identifier=self.client_id if lasting else None, clean_session=not lasting, timeout=TIMEOUT,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)], max_inflight_messages=500,
         )  # fmt: skip
         client.pending_calls_threshold = 10_000
         return client
@@ -46,7 +48,7 @@ class _Intake:
         self._loop = asyncio.get_running_loop()
         self.failed: asyncio.Future[str] = self._loop.create_future()
         self._unacknowledged: deque[list[Any]] = deque()  # MQTT wants acknowledgements in the order of arrival
-        self._buffer, self._buffered = io.BytesIO(), 0
+        self._buffer, self._position = b"", 0
         self._pause: asyncio.Task[None] | None = None
         self._recv = self._paho._sock_recv
         self._paho.manual_ack_set(True)
@@ -64,27 +66,44 @@ class _Intake:
             self._pause.cancel()
 
     def _buffered_recv(self, bufsize: int) -> bytes:
-        if data := self._buffer.read(bufsize):
-            return data
-        chunk = self._recv(CHUNK)
-        self._buffer, self._buffered = io.BytesIO(chunk), len(chunk)
-        return self._buffer.read(bufsize)
+        if self._position == len(self._buffer):
+            self._buffer, self._position = self._recv(CHUNK), 0
+        data = self._buffer[self._position : self._position + bufsize]
+        self._position += len(data)
+        return data
 
     def _read(self) -> None:
         try:
             self._paho.loop_read()
             # What the socket has given up wakes nobody, so go on to its end; but leave the rest to the next turn.
             buffer = self._buffer
-            while self._buffer is buffer and buffer.tell() < self._buffered and self._paho.socket():
-                self._paho.loop_read()
+            while self._buffer is buffer and self._position < len(buffer) and self._paho.socket():
+                if self._paho._in_packet["command"] or not self._take_whole_messages():
+                    self._paho.loop_read()
         except Exception as error:  # paho raises whatever the socket or a callback did
-            self._fail(repr(error))
+            return self._fail(repr(error))
         if sock := self._paho.socket():
             if self._door.full():
                 self._loop.remove_reader(sock.fileno())
                 self._pause = self._pause or asyncio.create_task(self._resume())
-            elif self._buffer.tell() < self._buffered:
+            elif self._position < len(self._buffer):
                 self._loop.call_soon(self._read)
+        return None
+
+    def _take_whole_messages(self) -> bool:
+        """Short PUBLISH packets (MQTT 3.1.1, 3.3), where paho would cost as much as storing. It has the rest."""
+        buffer, first, size = self._buffer, self._position, len(self._buffer)
+        while (at := self._position) + 4 < size and buffer[at] & 0xF4 == PUBLISH:
+            flags, length, start = buffer[at], buffer[at + 1], at + 2
+            if length > 127:
+                length, start = length - 128 + (buffer[start] << 7), start + 1
+            if length >= 1 << 14 or start + length > size:
+                break
+            topic_end, end = start + 2 + (buffer[start] << 8 | buffer[start + 1]), start + length
+            mid = buffer[topic_end] << 8 | buffer[topic_end + 1] if flags & QOS_1 else 0
+            self._position, payload = end, buffer[topic_end + (2 if flags & QOS_1 else 0) : end]
+            self._take(buffer[start + 2 : topic_end].decode(), payload, mid, flags & RETAIN)
+        return self._position > first
 
     async def _resume(self) -> None:
         await self._door.room()
@@ -93,19 +112,22 @@ class _Intake:
         self._read()
 
     def _on_message(self, _: Any, __: Any, message: Any) -> None:
+        self._take(message.topic, message.payload, message.mid if message.qos else 0, message.retain)
+
+    def _take(self, topic: str, payload: bytes, mid: int, retained: int) -> None:
         done: Callable[[bool], None] = self._ignore
-        if message.qos:
-            self._unacknowledged.append(slot := [message.mid, False])
+        if mid:
+            self._unacknowledged.append(slot := [mid, False])
             done = lambda on_disk: self._settle(slot, on_disk)  # noqa: E731
-        if message.retain:  # a replay for a new subscriber, not a new reading
+        if retained:  # a replay for a new subscriber, not a new reading
             return done(True)
         device = None
         try:
-            sender, suffix = sender_and_suffix(message.topic)
+            sender, suffix = sender_and_suffix(topic)
             device = self._door.mqtt_device(sender)
-            self._door.submit(device, message.payload, format_of(suffix, device), done, False)
+            self._door.submit(device, payload, format_of(suffix, device), done, False)
         except RefusedError as error:
-            self._door.refused(f"MQTT on {message.topic[:100]}", error)
+            self._door.refused(f"MQTT on {topic[:100]}", error)
             if device:
                 self._paho.publish(errors_topic(device.id), error_body(error))
             done(True)

@@ -4,7 +4,7 @@ import asyncio
 import math
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import chain, islice
@@ -21,7 +21,7 @@ CREATE TABLE readings (
     seq INTEGER PRIMARY KEY, tenant TEXT, service TEXT, device TEXT, time REAL, received REAL, body BLOB
 );
 CREATE INDEX by_service ON readings (service, time);
-CREATE INDEX by_device ON readings (device, time);
+CREATE INDEX by_device ON readings (device, service, time);
 CREATE TABLE notes (key TEXT PRIMARY KEY, value BLOB);
 """
 Row = tuple[int, str, str, str, float, float, bytes]  # the table's columns
@@ -60,15 +60,19 @@ class Pool:
         self._reading = open_database(folder / FILE, FORMAT, SCHEMA)
         self._writer, self._reader = ThreadPoolExecutor(1, "pool-writer"), ThreadPoolExecutor(1, "pool-reader")
         self._recent_seconds, self._recent, self._recent_bytes = recent_seconds, deque[Row](), 0
+        self._latest: dict[str, Row] = {}  # by device
+        self._earlier: dict[int, Row | None] = {}  # by seq: the same device's reading before it
         self._appended = asyncio.Event()
         self.last_seq: int = self._reading.execute("SELECT coalesce(max(seq), 0) FROM readings").fetchone()[0]
         newest_first = self._reading.execute("SELECT * FROM readings ORDER BY seq DESC")
+        rows, size = [], 0
         for row in newest_first:
-            if row[5] < now - recent_seconds or self._recent_bytes > MOST_RECENT_BYTES:
+            if row[5] < now - recent_seconds or size > MOST_RECENT_BYTES:
                 break
-            self._recent.appendleft(row)
-            self._recent_bytes += len(row[6]) + ROW_OVERHEAD
+            rows.append(row)
+            size += len(row[6]) + ROW_OVERHEAD
         newest_first.close()
+        self._remember(rows[::-1])
 
     def close(self) -> None:
         self._writer.shutdown()
@@ -81,8 +85,7 @@ class Pool:
         if rows:
             await self._on(self._writer, self._append, rows)
             self.last_seq = rows[-1][0]
-            self._recent += rows
-            self._recent_bytes += sum([len(row[6]) for row in rows]) + ROW_OVERHEAD * len(rows)
+            self._remember(rows)
             self.expire(rows[-1][5])
             self._appended.set()
 
@@ -101,15 +104,32 @@ class Pool:
                 database.execute(_insert(size), list(chain.from_iterable(rows[start : start + size])))
                 start += size
 
+    def _remember(self, rows: Sequence[Row]) -> None:
+        latest, earlier = self._latest, self._earlier
+        for row in rows:
+            earlier[row[0]], latest[row[3]] = latest.get(row[3]), row
+        self._recent += rows
+        self._recent_bytes += sum([len(row[6]) for row in rows]) + ROW_OVERHEAD * len(rows)
+
+    def _recent_of(self, device: str) -> Iterator[Row]:
+        row = self._latest.get(device)
+        while row and row[0] in self._earlier:
+            yield row
+            row = self._earlier[row[0]]
+
     def expire(self, now: float) -> None:
         recent, oldest = self._recent, now - self._recent_seconds
         while recent and (recent[0][5] < oldest or self._recent_bytes > MOST_RECENT_BYTES):
-            self._recent_bytes -= len(recent.popleft()[6]) + ROW_OVERHEAD
+            row = recent.popleft()
+            self._recent_bytes -= len(row[6]) + ROW_OVERHEAD
+            del self._earlier[row[0]]
+            if self._latest[row[3]] is row:
+                del self._latest[row[3]]
 
     def recent(self, query: Query) -> Found:
         """The running store, newest first."""
-        tenant_of, device = query.services.get, query.device
-        rows = (row for row in reversed(self._recent) if device in (None, row[3]) and tenant_of(row[2]) == row[1])
+        candidates = self._recent_of(query.device) if query.device else reversed(self._recent)
+        rows = (row for row in candidates if query.services.get(row[2]) == row[1])
         return Found([row[6] for row in islice(rows, _fitting_limit(query))])
 
     async def history(self, query: Query) -> Found:

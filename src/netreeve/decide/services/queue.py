@@ -30,7 +30,8 @@ class ClassQueue(Generic[T]):
         return any(self._lines.values())
 
     def full(self) -> bool:
-        return max(self.weights.values()) >= self._room
+        """For senders that can be made to wait: they leave half the room to those that can only be refused."""
+        return 2 * max(self.weights.values()) >= self._room
 
     def has_room(self, service_class: ServiceClass, device: str) -> bool:
         """One device cannot take all the room."""

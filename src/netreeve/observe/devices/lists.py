@@ -25,6 +25,8 @@ def read_devices(path: Path, services: Collection[str]) -> list[Device]:
             ):
                 rows = piece.rows
                 if "batterymah" in rows.columns:
+                    text = rows["batterymah"].cast(str)
+                    piece.refuse(text.str.contains(r"^[1-9]\d{0,2}\.\d{3}$"), text, "is ambiguous; write 2400 or 2.4")
                     rows = rows.with_columns(decimals(piece, rows["batterymah"]).alias("batterymah"))
                 for row in rows.iter_rows(named=True):
                     line = row.pop(LINE)
