@@ -210,7 +210,7 @@ def queries(gateway, broker, stored):
                 path, start = "/" + query.replace("%d", str(random.randrange(devices))), time.perf_counter()
                 assert call(gateway.ports["http"], "GET", path, token)[0] == 200
                 times.append(1000 * (time.perf_counter() - start))
-            print(f"  {query}: median {statistics.median(times):.2f} ms, worst {max(times):.2f} ms", flush=True)
+            print(f"  {query}: least {min(times):.2f} ms, median {statistics.median(times):.2f} ms", flush=True)
 
 
 def main():

@@ -3,7 +3,7 @@
 import heapq
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Annotated
 
 import msgspec
@@ -98,7 +98,10 @@ class Views:
         everything = tenant is None and selection.service is None  # with those whose service has left the settings
         visible, known, now = self._visible(selection, tenant), self._register.devices, time.monotonic()
         ids = known.keys() & {selection.device} if selection.device else known.keys()
-        chosen = (i for i in ids if i > selection.after and (everything or known[i].service in visible))
+        groups: list[Set[str]] = [ids] if everything else [self._register.by_service[name].keys() for name in visible]
+        if selection.device:
+            groups = [group & ids for group in groups]
+        chosen = (i for group in groups for i in group if i > selection.after)
         views = []
         for device in map(known.__getitem__, heapq.nsmallest(selection.limit, chosen)):
             meter = self._meters.get(device.service)
