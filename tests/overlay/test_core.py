@@ -88,6 +88,15 @@ def test_a_relay_that_cannot_steer_is_avoided():
     assert world.run(1).route() == (LOWER if used == UPPER else UPPER)
 
 
+def test_a_spare_that_was_dead_is_soon_known_to_be_back():
+    world = World()
+    world.loss[6] = 1
+    assert world.run(5).route() == UPPER
+    world.loss[6] = 0
+    world.run(3).loss[2] = 1
+    assert world.run(0.8).route() == LOWER
+
+
 def test_each_class_follows_its_own_goal_and_a_new_one():
     world = World(goals=[(1, 0, 0), (0, 1, 0)])
     world.loss[2], world.delay[6] = 0.1, 0.08

@@ -168,6 +168,8 @@ class Core:
             unknown = [r for r in watched if any(a not in router.mailbox for a in r) and not router.is_dead(r)]
             if (unknown or self._random.random() < 0.3) and (route := self._random.choice(unknown or watched)):
                 router.send("watch", flow.traffic_class, flow.destination, route, now)
+            if flow.blocked:  # the learner is slow to look again, and a spare must be known before it is needed
+                router.send("watch", flow.traffic_class, flow.destination, flow.blocked.popleft(), now)
             router.explore(flow.traffic_class, flow.destination, now)
 
     def _wanted(self, flow: Flow, trees: dict[int, Tree], now: float) -> Route:
@@ -201,7 +203,10 @@ class Core:
         pinning = packet.errand == "pin" and packet.arrived
         if packet.back:
             return not pinning or self.pins.take(packet, now)
-        if packet.arrived and (flow := self.flows.get((packet.traffic_class, packet.destination))):
+        flow = self.flows.get((packet.traffic_class, packet.destination))
+        if flow and packet.plan and packet.readings[-1].delay >= DEAD and packet.plan not in flow.blocked:
+            flow.blocked.append(packet.plan)
+        if flow and packet.arrived:
             flow.arrived(packet.route, now)
             if packet.errand == "learn":
                 flow.learned = packet.route

@@ -1,5 +1,6 @@
 """Which route carries one class of traffic to one destination, and when to leave it."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from math import hypot, inf
 
@@ -17,6 +18,7 @@ class Flow:
         self.switches = 0
         self.renew_at = self.explore_at = 0.0
         self.learned: Route = ()  # where the latest smart packet went
+        self.blocked: deque[Route] = deque(maxlen=8)  # routes that met a dead link, to try again in turn
         self.rival: Route = ()
         self._rival_since = self._rival_seen = self._calm_since = -inf
         self._left_full: dict[Route, tuple[float, float]] = {}  # its capacity then, and until when that counts
