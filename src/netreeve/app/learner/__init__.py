@@ -1,0 +1,1 @@
+"""The learner in the running loop."""

@@ -1,0 +1,1 @@
+"""Counters from routers and from recordings. Each protocol yields bursts of `Readings` until it fails."""
