@@ -40,14 +40,16 @@ STARTUP = """<config xmlns="urn:ietf:params:xml:ns:netconf:base:1.0">
     <source><source-node>a</source-node></source><destination><dest-node>b</dest-node></destination></link></network></networks></config>"""
 
 
-def first(source, router, count=1, sensors=SENSORS, interval=0.2, between=lambda: None):
+def first(source, router, count=1, sensors=SENSORS, interval=0.2):
     async def gather():
         found = []
-        async with contextlib.aclosing(source.readings(router, sensors.paths(router.data_model), sensors, interval)) as bursts:
+        async with contextlib.aclosing(
+            source.readings(router, sensors.paths(router.data_model), sensors, interval)
+        ) as bursts:
             async for burst in bursts:
                 if len(found := [*found, burst]) == count:
-                    return found
-                between()
+                    break
+        return found
 
     return asyncio.run(asyncio.wait_for(gather(), 40))
 
@@ -78,12 +80,38 @@ def netconfd():
             f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/client.pub\nStrictModes no\nPidFile none\n"
             f"Subsystem netconf /usr/sbin/netconf-subsystem --ncxserver-sockname={port}@{folder}/socket\n"
         )
-        modules = [f"--module={m}" for m in ("ietf-interfaces", "iana-if-type", "ietf-network", "ietf-network-topology", folder / "meters.yang")]
-        options = [f"--startup={folder}/startup.xml", f"--superuser={user}", f"--port={port}", f"--ncxserver-sockname={folder}/socket"]
-        stack.enter_context(background(["netconfd", *options, *modules], cwd=folder, env=os.environ | {"HOME": name}, stdout=subprocess.DEVNULL))
+        modules = [
+            f"--module={m}"
+            for m in (
+                "ietf-interfaces",
+                "iana-if-type",
+                "ietf-network",
+                "ietf-network-topology",
+                folder / "meters.yang",
+            )
+        ]
+        options = [
+            f"--startup={folder}/startup.xml",
+            f"--superuser={user}",
+            f"--port={port}",
+            f"--ncxserver-sockname={folder}/socket",
+        ]
+        stack.enter_context(
+            background(
+                ["netconfd", *options, *modules], cwd=folder, env=os.environ | {"HOME": name}, stdout=subprocess.DEVNULL
+            )
+        )
         stack.enter_context(background(["/usr/sbin/sshd", "-D", "-f", folder / "sshd"]))
         wait_for(lambda: (folder / "socket").exists() and listens(port))
-        yield Router("r1", "netconf", "127.0.0.1", port, username=user, key_file=str(folder / "client"), host_key=(folder / "host.pub").read_text().strip())
+        yield Router(
+            "r1",
+            "netconf",
+            "127.0.0.1",
+            port,
+            username=user,
+            key_file=str(folder / "client"),
+            host_key=(folder / "host.pub").read_text().strip(),
+        )
 
 
 def is_enabled(router, name):
@@ -99,7 +127,9 @@ def test_netconf_pulls_only_the_named_leaves(netconfd, tmp_path):
         '[[mine]]\nmodel="ietf"\npath="meters:ports/port[id]/counts"\nnamespaces.meters="urn:test:meters"\ncounters.in-packets="received"'
     )
     sensors = Sensors(tmp_path / "sensors")
-    assert {key: value for key, (value, _) in first(netconf, netconfd, 2, sensors)[1].items()} == {("p1", IN_PACKETS): 12345678901}
+    assert {key: value for key, (value, _) in first(netconf, netconfd, 2, sensors)[1].items()} == {
+        ("p1", IN_PACKETS): 12345678901
+    }
 
     async def answer():
         async with link.connected(netconfd) as session:
@@ -122,7 +152,9 @@ def test_netconf_topology_and_host_keys(netconfd, tmp_path, monkeypatch):
 def test_a_change_that_cuts_us_off_is_undone_by_the_router(netconfd):
     async def change():
         async with link.connected(netconfd) as session:
-            session._router = replace(netconfd, key_file=netconfd.key_file.replace("client", "host"))  # no new session will open
+            session._router = replace(
+                netconfd, key_file=netconfd.key_file.replace("client", "host")
+            )  # no new session will open
             with pytest.raises(RouterError):
                 await session.commit_confirmed(interfaces._edit("eth2", False))
             return (await session.running(interfaces._interface("eth2"))).findtext(".//{*}enabled")
@@ -132,9 +164,14 @@ def test_a_change_that_cuts_us_off_is_undone_by_the_router(netconfd):
 
 
 def test_a_shutdown_is_approved_made_and_withdrawn_after_a_crash(netconfd, tmp_path):
-    fields = {name: getattr(netconfd, name) for name in ("name", "protocol", "host", "port", "username", "key_file", "host_key")}
+    fields = {
+        name: getattr(netconfd, name)
+        for name in ("name", "protocol", "host", "port", "username", "key_file", "host_key")
+    }
     settings = '[modes]\nlearner="auto"\n[supervisor]\nallow_lasting=["netconf"]\n[[learner.router]]\ncounters=false\nconfigure=true\ntopology=true\n'
-    with Running(tmp_path, settings + "".join(f"{key}={json.dumps(value)}\n" for key, value in fields.items())) as daemon:
+    with Running(
+        tmp_path, settings + "".join(f"{key}={json.dumps(value)}\n" for key, value in fields.items())
+    ) as daemon:
         daemon.wait("topology", nodes=2, links=1)
         identifier = daemon.command("routers", "shutdown", "r1", "eth<1")["proposal"]["id"]
         daemon.wait("change", id=identifier, state="pending")  # with no counters, its harm is unknown
@@ -151,8 +188,21 @@ def test_a_shutdown_is_approved_made_and_withdrawn_after_a_crash(netconfd, tmp_p
 def snmpd(tmp_path_factory):
     require("snmpd")
     folder, port = tmp_path_factory.mktemp("snmpd"), free_port()
-    (folder / "conf").write_text("rocommunity neighbours 127.0.0.1\ncreateUser watcher SHA-256 authenticated AES confidential\nrouser watcher priv\n")
-    command = ["snmpd", "-f", "-C", "-c", folder / "conf", "-Lf", folder / "log", "-I", "-smux", f"udp:127.0.0.1:{port}"]
+    (folder / "conf").write_text(
+        "rocommunity neighbours 127.0.0.1\ncreateUser watcher SHA-256 authenticated AES confidential\nrouser watcher priv\n"
+    )
+    command = [
+        "snmpd",
+        "-f",
+        "-C",
+        "-c",
+        folder / "conf",
+        "-Lf",
+        folder / "log",
+        "-I",
+        "-smux",
+        f"udp:127.0.0.1:{port}",
+    ]
     with background(command, env=os.environ | {"SNMP_PERSISTENT_DIR": str(folder), "MIBS": ""}):
         wait_for(lambda: (folder / "log").exists() and "NET-SNMP version" in (folder / "log").read_text())
         yield Router("r1", "snmp", "127.0.0.1", port, password_file=secret(folder, "neighbours"))
@@ -161,9 +211,19 @@ def snmpd(tmp_path_factory):
 @pytest.mark.parametrize("version", ["2c", "3"])
 def test_snmp_reads_the_kernels_counters(snmpd, tmp_path, version):
     if version == "3":
-        snmpd = replace(snmpd, username="watcher", authentication="sha256", password_file=secret(tmp_path, "authenticated"), privacy_file=secret(tmp_path, "confidential"))
+        snmpd = replace(
+            snmpd,
+            username="watcher",
+            authentication="sha256",
+            password_file=secret(tmp_path, "authenticated"),
+            privacy_file=secret(tmp_path, "confidential"),
+        )
     bursts, counters = first(snmp, snmpd, 2), RouterCounters(SENSORS, 0.2)
-    assert 0 < bursts[1]["lo", SENSORS.column["in-unicast"]][0] <= int(Path("/sys/class/net/lo/statistics/rx_packets").read_text())
+    assert (
+        0
+        < bursts[1]["lo", SENSORS.column["in-octets"]][0]
+        <= int(Path("/sys/class/net/lo/statistics/rx_bytes").read_text())
+    )
     assert bursts[1]["lo", SENSORS.column["oper-status"]][0] == 1
     counters.interval = bursts[1]["lo", 2][1] - bursts[0]["lo", 2][1]
     frame = [counters.update(burst) for burst in bursts][1]
@@ -202,7 +262,9 @@ def test_gnmi_reconnects_and_falls_back_to_the_first_group(target):
             await asyncio.sleep(0.02)
 
     async def follow():
-        task = asyncio.create_task(collect(router, SENSORS, 0.1, seen.append, lambda topic, text: problems.append((topic, bool(text)))))
+        task = asyncio.create_task(
+            collect(router, SENSORS, 0.1, seen.append, lambda topic, text: problems.append((topic, bool(text))))
+        )
         await until(lambda: seen)
         await asyncio.to_thread(running.__exit__)
         await until(lambda: problems[-1] == ("input", True))
@@ -218,6 +280,15 @@ def test_gnmi_reconnects_and_falls_back_to_the_first_group(target):
 def test_gnmi_json_values():
     gathered = gnmi.Notifications(SENSORS.paths("openconfig"), SENSORS)
     state = {"oper-status": "LOWER_LAYER_DOWN", "counters": {"in-octets": "99", "unwanted": 1}}
-    value = pb.TypedValue(json_ietf_val=json.dumps({"openconfig-interfaces:interface": [{"name": "e1", "state": state}]}).encode())
-    gathered.add(pb.Notification(timestamp=5 * 10**9, update=[pb.Update(path=path("openconfig-interfaces:interfaces"), val=value)]))
-    assert gathered.readings == {("e1", SENSORS.column["oper-status"]): (0, 5), ("e1", SENSORS.column["in-octets"]): (99, 5)}
+    value = pb.TypedValue(
+        json_ietf_val=json.dumps({"openconfig-interfaces:interface": [{"name": "e1", "state": state}]}).encode()
+    )
+    gathered.add(
+        pb.Notification(
+            timestamp=5 * 10**9, update=[pb.Update(path=path("openconfig-interfaces:interfaces"), val=value)]
+        )
+    )
+    assert gathered.readings == {
+        ("e1", SENSORS.column["oper-status"]): (0, 5),
+        ("e1", SENSORS.column["in-octets"]): (99, 5),
+    }

@@ -26,7 +26,12 @@ class Target(gnmi_pb2_grpc.gNMIServicer):
 
     def __init__(self, folder, port=0):
         self.key, self.certificate = certificate(folder)
-        self.rates, self.flood, self.requests, self.refuse = {"eth0": 40_000, "eth1": 30_000, "eth2": 30_000}, {}, [], None
+        self.rates, self.flood, self.requests, self.refuse = (
+            {"eth0": 40_000, "eth1": 30_000, "eth2": 30_000},
+            {},
+            [],
+            None,
+        )
         self.port = port
 
     def __enter__(self):
@@ -53,8 +58,15 @@ class Target(gnmi_pb2_grpc.gNMIServicer):
             for port, total in totals.items():
                 usual, flood = (rates.get(port, 0) * interval // 10**9 for rates in (self.rates, self.flood))
                 total[:] = total[0] + usual + flood, total[1] + 900 * usual + 64 * flood
-                values = {f"{way}-{leaf}": value for way in ("in", "out") for leaf, value in zip(("unicast-pkts", "octets"), total, strict=True)}
-                updates = [pb.Update(path=path(f"counters/{leaf}"), val=pb.TypedValue(uint_val=value)) for leaf, value in values.items()]
+                values = {
+                    f"{way}-{leaf}": value
+                    for way in ("in", "out")
+                    for leaf, value in zip(("unicast-pkts", "octets"), total, strict=True)
+                }
+                updates = [
+                    pb.Update(path=path(f"counters/{leaf}"), val=pb.TypedValue(uint_val=value))
+                    for leaf, value in values.items()
+                ]
                 prefix = path("interfaces/interface/state", name=port)
                 yield pb.SubscribeResponse(update=pb.Notification(timestamp=at, prefix=prefix, update=updates))
             time.sleep(interval / 1e9)

@@ -35,7 +35,9 @@ class Interfaces:
         self._failed: dict[str, tuple[float, str]] = {}
 
     def handles(self, change: Change) -> bool:
-        return isinstance(change, Shutdown) and change.router in self._routers and self._routers[change.router].configure
+        return (
+            isinstance(change, Shutdown) and change.router in self._routers and self._routers[change.router].configure
+        )
 
     async def apply(self, leases: Sequence[Lease]) -> Outcome:
         changes = {lease.proposal.id: lease.proposal.change for lease in leases}

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from netreeve.decide.learner.health import Condition, Kind
-from netreeve.decide.learner.watch import WARM_UP, Watch, study
 from netreeve.decide.learner.training import Plan
-from netreeve.observe.counters.recorded import Recording
+from netreeve.decide.learner.watch import WARM_UP, Watch, study
 from netreeve.model.sensors import Readings, Sensors
+from netreeve.observe.counters.recorded import Recording
 from netreeve.twin.counters import IN_OCTETS, IN_PACKETS, OUT_OCTETS, OUT_PACKETS
 
 

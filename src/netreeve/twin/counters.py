@@ -12,7 +12,9 @@ from netreeve.model.sensors import NEEDED, NODE, Readings, Sensors
 IN_PACKETS, OUT_PACKETS, IN_OCTETS, OUT_OCTETS, OPER_STATUS, TRANSITIONS, DISCONTINUITY = range(len(NEEDED))
 MOST_PLACES, GAP, FRESH = 4096, 4.5, 1.4  # the last two in intervals
 # Their packets are counted on a physical port as well.
-LOGICAL = re.compile(r"(?i)^(bundle|port-?channel|po\d|ae\d|bond|lag|vlan|irb|bvi|br\d|lo\d*$|loopback|null|tunnel)|\.\d+$")
+LOGICAL = re.compile(
+    r"(?i)^(bundle|port-?channel|po\d|ae\d|bond|lag|vlan|irb|bvi|br\d|lo\d*$|loopback|null|tunnel)|\.\d+$"
+)
 
 
 class Frame(NamedTuple):

@@ -24,7 +24,9 @@ def _cause(error: Exception) -> str:
     return f"a fault: {error!r}"
 
 
-async def collect(router: Router, sensors: Sensors, interval: float, take: Callable[[Readings], None], report: Report) -> None:
+async def collect(
+    router: Router, sensors: Sensors, interval: float, take: Callable[[Readings], None], report: Report
+) -> None:
     """Never ends, and one router's failure touches no other."""
     source = await asyncio.to_thread(importlib.import_module, f"netreeve.observe.counters.{router.protocol}")
     paths, wait = sensors.paths(router.data_model), min(interval, 1.0)

@@ -150,7 +150,9 @@ class Learner(Part):
         self._show(name)
         if watch.doubtful and (model := watch.model or self._stand_in):
             verdict, row = watch.doubtful
-            question = views.Question(self._host.next_id("q"), name, verdict.interface, verdict.at, verdict.flood, str(verdict))
+            question = views.Question(
+                self._host.next_id("q"), name, verdict.interface, verdict.at, verdict.flood, str(verdict)
+            )
             self.questions.offer(Open(question, row, float(doubt_of(model, row)[0])))
         if why := watch.why_train():
             self._due[name] = why
@@ -185,7 +187,9 @@ class Learner(Part):
             cited = self._cited.setdefault(identifier, {})
             for name in [name for name in floods if name not in cited][: max(MOST_CITED - len(cited), 0)]:
                 verdict, cited[name] = floods[name]
-                lines.setdefault(identifier, []).append(f"counters: a flood enters {name} by {verdict.interface}: {verdict}")
+                lines.setdefault(identifier, []).append(
+                    f"counters: a flood enters {name} by {verdict.interface}: {verdict}"
+                )
             if not cited and time.time() - since > 4 * self._settings.interval:
                 cited[""], lines[identifier] = None, [f"counters: no flood shows on the {len(judging)} routers watched"]
         while len(self._cited) > MOST_LINKED:
@@ -227,7 +231,9 @@ class Learner(Part):
             watch.adopt(renewal)
             await self._save(name)
         losses = {"loss": renewal.loss, "old_loss": renewal.old_loss}
-        return self._host.emit("model", {"router": name, "why": why, "replaced": replaced, "kind": renewal.model.card.kind} | losses)
+        return self._host.emit(
+            "model", {"router": name, "why": why, "replaced": replaced, "kind": renewal.model.card.kind} | losses
+        )
 
     async def rehearse(self, proposal: Proposal) -> Expected | str:
         return self._shutdowns.rehearse(proposal)
@@ -308,7 +314,9 @@ class Learner(Part):
     def interfaces(self, name: str) -> list[views.InterfaceView]:
         frame, sensors = self.watch(name).frame, self._sensors.names
         return [
-            views.InterfaceView(place, {sensors[column]: float(rates[column]) for column in np.flatnonzero(np.isfinite(rates))})
+            views.InterfaceView(
+                place, {sensors[column]: float(rates[column]) for column in np.flatnonzero(np.isfinite(rates))}
+            )
             for place, rates in (zip(frame.places, frame.rates, strict=True) if frame else ())
         ]
 

@@ -37,7 +37,9 @@ class Questions:
     def listed(self) -> list[Question]:
         """The most doubtful first. Doubt halves with each day of age."""
         entries = list(self._open.values())
-        return [entries[i].question for i in np.argsort([-np.log2(e.doubt + 1e-3) - e.question.at / 86400 for e in entries])]
+        return [
+            entries[i].question for i in np.argsort([-np.log2(e.doubt + 1e-3) - e.question.at / 86400 for e in entries])
+        ]
 
     def take(self, identifier: str) -> Open:
         if identifier not in self._open:

@@ -45,7 +45,9 @@ class Shutdowns:
         change = proposal.change
         if not isinstance(change, Shutdown) or not (watch := self._watches.get(change.router)) or not watch.usual:
             return Expected()
-        carried = dict(zip(watch.frame.places if watch.frame else (), watch.usual.ports / watch.usual.packets, strict=False))
+        carried = dict(
+            zip(watch.frame.places if watch.frame else (), watch.usual.ports / watch.usual.packets, strict=False)
+        )
         if change.interface not in carried:
             return f"{change.router} reports no interface {change.interface}"
         if (harm := float(carried[change.interface])) > MOST_CARRIED:

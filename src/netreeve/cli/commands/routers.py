@@ -125,11 +125,16 @@ def replay(
     from netreeve.observe.counters.recorded import Recording
 
     chosen = Sensors(sensors)
-    episodes = replay_recording(Recording(files, chosen, day_first), chosen, Plan(cast(Any, method.value)), min_pps, warn)
+    episodes = replay_recording(
+        Recording(files, chosen, day_first), chosen, Plan(cast(Any, method.value)), min_pps, warn
+    )
     if as_json:
         floods = [episode for episode in episodes if episode.kind == "flood"]
         return print_json({"floods": floods, "health": [episode for episode in episodes if episode.kind != "flood"]})
-    rows = ((moment(e.since), e.until and moment(e.until), e.router, e.interface or None, e.kind, e.message) for e in episodes)
+    rows = (
+        (moment(e.since), e.until and moment(e.until), e.router, e.interface or None, e.kind, e.message)
+        for e in episodes
+    )
     return print_table(("from", "until", "router", "interface", "what", "seen"), rows)
 
 

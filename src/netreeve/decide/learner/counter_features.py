@@ -9,7 +9,17 @@ from netreeve.model.examples import Examples, joined
 from netreeve.model.kernel import Array
 from netreeve.twin.counters import IN_OCTETS, IN_PACKETS, OUT_OCTETS, OUT_PACKETS
 
-DERIVED = ("rise", "rise-in-spreads", "top-port-rise", "port-falls", "port-lead", "port-lags", "size-shift", "size-shift-in-spreads", "unforwarded")
+DERIVED = (
+    "rise",
+    "rise-in-spreads",
+    "top-port-rise",
+    "port-falls",
+    "port-lead",
+    "port-lags",
+    "size-shift",
+    "size-shift-in-spreads",
+    "unforwarded",
+)
 RISE, SIZE_SHIFT = DERIVED.index("rise"), DERIVED.index("size-shift")
 LEAST_FLOOD = 0.07  # of the router's packets
 # The sensors that move with traffic. The first of each is exact, and the others are averages that lag.
@@ -142,7 +152,9 @@ def _faults(made: _Injector) -> Examples:
     gone *= made.sometimes(0.4)[:, None]
     made.add(-gone, size := like_usual())
     made.add(made.some_ports() * (gone.sum(axis=1) * made.sometimes(0.6))[:, None], size)
-    made.add(made.some_ports() * (made.spread(0.015, 0.05) * made.sometimes(0.35) * usual.packets)[:, None], like_usual())
+    made.add(
+        made.some_ports() * (made.spread(0.015, 0.05) * made.sometimes(0.35) * usual.packets)[:, None], like_usual()
+    )
     spike = made.some_ports() * (made.spread(0.05, 2) * made.sometimes(0.1) * usual.packets)[:, None]
     made.add(np.stack([0 * spike, spike]), like_usual())
     return made.rows(0)
@@ -154,6 +166,8 @@ def baseline_set(quiet: Samples, sensors: tuple[str, ...], answers: Examples, se
     floods = _floods(_Injector(quiet, sensors, attacks, random))
     for row in answers.values[answers.labels == 0]:
         rise, shift = floods.values[:, RISE], floods.values[:, SIZE_SHIFT]
-        alike = (np.abs(rise - row[RISE]) < 0.4 * row[RISE]) & (np.abs(shift - row[SIZE_SHIFT]) < 0.03 + row[SIZE_SHIFT] / 3)
+        alike = (np.abs(rise - row[RISE]) < 0.4 * row[RISE]) & (
+            np.abs(shift - row[SIZE_SHIFT]) < 0.03 + row[SIZE_SHIFT] / 3
+        )
         floods.labels[alike] = 0
     return joined([floods, _faults(_Injector(quiet, sensors, PAPER_ROWS - attacks, random))])

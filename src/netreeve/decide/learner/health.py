@@ -85,5 +85,7 @@ class Health:
             shares[:] = shares + moved / 60 if shares.any() else sent / total
             if moved.clip(min=0).sum() > MOVED_SHARE + 2 * usual.spreads[OUT_PACKETS] / total:
                 text = f"{moved.clip(min=0).sum():.0%} of outgoing packets changed port, most from "
-                found[Condition("imbalance", "")] = text + f"{frame.places[moved.argmin()]} and to {frame.places[moved.argmax()]}"
+                found[Condition("imbalance", "")] = (
+                    text + f"{frame.places[moved.argmin()]} and to {frame.places[moved.argmax()]}"
+                )
         return found

@@ -97,15 +97,14 @@ class Perceptron(NamedTuple):
         return [a.shape for a in arrays] == shapes and bool((self.scale.spread > 0).all())
 
 
-def train(
-    values: Array, labels: Array, weights: Array, seed: int, hidden: Sequence[int] = HIDDEN, steps: int = STEPS
-) -> Perceptron:
+def train(values: Array, labels: Array, weights: Array, seed: int, hidden: Sequence[int] = HIDDEN) -> Perceptron:
     random, scale = np.random.default_rng(seed), Scale.of(values)
     inputs, layers = scale.apply(values), new_layers([values.shape[1], *hidden, 2], random)
 
     def gradients(rows: Array) -> list[Array]:
         return backward(layers, forward(layers, inputs[rows], random), labels[rows])[0]
 
+    steps = min(max(len(labels), 100), STEPS)
     batches = random.choice(len(labels), (steps, BATCH), p=weights / weights.sum())
     descend(layers, gradients, batches, RATE * min(1, (HIDDEN[0] / hidden[0]) ** 0.5))
     return Perceptron(scale, layers)

@@ -116,7 +116,10 @@ class Watch:
         flagged = model is not None and score > model.card.threshold
         if model and not self.flood and score > model.card.threshold / 2:
             place, kind = frame.places[int(gains.argmax())], model.card.kind
-            self.doubtful = Verdict(frame.at, flagged, score, place, round(float(gains.sum())), kind, model.reasons(row)), row
+            self.doubtful = (
+                Verdict(frame.at, flagged, score, place, round(float(gains.sum())), kind, model.reasons(row)),
+                row,
+            )
             if flagged:  # its first sample has been taken for quiet
                 self.last_flood = row
                 self.flood, self._quiet = self.doubtful, _first(self._quiet, max(len(self._quiet.totals) - 1, WARM_UP))
@@ -131,11 +134,10 @@ class Watch:
         received, spread = self._pair.totals[:, IN_PACKETS], float(usual.spreads[IN_PACKETS])
         rise, shift, falls = row.only(("rise", "size-shift", "port-falls")).values[0]
         margin = max(4 * spread, self._min_pps)
-        explained = bool(received.max() < usual.packets - margin)
-        if explained:
+        lower = received.max() < usual.packets - margin
+        rerouted = falls * usual.packets > margin and received.max() < usual.packets * (1 + SWELL) and shift < SWELL
+        if explained := bool(lower or rerouted):
             self._loss = self._loss or (now, usual)
-        elif abs(rise) < SWELL and falls * usual.packets > margin and shift < SWELL:
-            explained = True
         elif self._loss:
             # What returns stays below the former level, and is like what left in its ports or its size.
             since, before = self._loss

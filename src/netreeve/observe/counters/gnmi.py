@@ -32,7 +32,9 @@ def request(paths: Sequence[SensorPath], interval: float, encoding: str) -> Any:
         for leaf in entry.leaves.values():
             text = f"{entry.path}/{leaf}"
             keys = (dict.fromkeys(re.findall(r"\[(.+)\]", step), "*") for step in text.split("/"))
-            path = pb.Path(origin=origin, elem=[pb.PathElem(name=n, key=k) for n, k in zip(bare(text), keys, strict=True)])
+            path = pb.Path(
+                origin=origin, elem=[pb.PathElem(name=n, key=k) for n, k in zip(bare(text), keys, strict=True)]
+            )
             wanted.subscription.add(path=path, mode=pb.SAMPLE, sample_interval=round(interval * 1e9))
     return pb.SubscribeRequest(subscribe=wanted)
 
@@ -107,7 +109,9 @@ def _channel(router: Router) -> Any:
     return grpc.aio.secure_channel(f"dns:///{f'[{host}]' if ':' in host else host}:{port}", credentials, options)
 
 
-async def readings(router: Router, paths: Sequence[SensorPath], sensors: Sensors, interval: float) -> AsyncIterator[Readings]:
+async def readings(
+    router: Router, paths: Sequence[SensorPath], sensors: Sensors, interval: float
+) -> AsyncIterator[Readings]:
     login = {"username": router.username, "password": secret(router.password_file)}
     gathered, news = Notifications(paths, sensors), asyncio.Event()
 

@@ -20,7 +20,9 @@ def _namespace(module: str, entry: SensorPath) -> str:
         return entry.namespaces[module]
     if module.startswith("openconfig-"):
         return "http://openconfig.net/yang/" + module.removeprefix("openconfig-").replace("if-", "interfaces/")
-    return f"http://cisco.com/ns/yang/{module}" if module.startswith("Cisco") else f"urn:ietf:params:xml:ns:yang:{module}"
+    return (
+        f"http://cisco.com/ns/yang/{module}" if module.startswith("Cisco") else f"urn:ietf:params:xml:ns:yang:{module}"
+    )
 
 
 def subtrees(paths: Sequence[SensorPath]) -> list[str]:
@@ -59,7 +61,9 @@ def parse(data: Element, paths: Sequence[SensorPath], sensors: Sensors, at: floa
     return found
 
 
-async def readings(router: Router, paths: Sequence[SensorPath], sensors: Sensors, interval: float) -> AsyncIterator[Readings]:
+async def readings(
+    router: Router, paths: Sequence[SensorPath], sensors: Sensors, interval: float
+) -> AsyncIterator[Readings]:
     filters = subtrees(paths)
     async with connected(router) as session:
         async for _ in beats(interval):

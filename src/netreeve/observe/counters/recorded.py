@@ -20,11 +20,15 @@ class Recording:
         """A folder stands for its files, but for a list of events."""
         self._sensors, parts = sensors, list[pl.DataFrame]()
         for file in files:
-            within = sorted(p for p in file.iterdir() if not p.name.startswith(("events", "."))) if file.is_dir() else [file]
+            within = (
+                sorted(p for p in file.iterdir() if not p.name.startswith(("events", "."))) if file.is_dir() else [file]
+            )
             for path in within:
                 with opened(path) as stream:
                     times = Times(day_first)
-                    parts += [part for piece in read_pieces(stream, None, _lacking) for part in self._read(piece, times)]
+                    parts += [
+                        part for piece in read_pieces(stream, None, _lacking) for part in self._read(piece, times)
+                    ]
         if not parts:
             raise InputError("the files hold none of the sensors' paths; `netreeve routers sensors` lists them")
         self.readings = pl.concat(parts).sort("time", maintain_order=True)
@@ -53,7 +57,9 @@ class Recording:
                         value=decimals(part, cells),
                     ).drop_nulls()  # fmt: skip
 
-    def _columns(self, entry: SensorPath, steps: tuple[str, ...], rows: pl.DataFrame) -> Iterator[tuple[int, pl.Series]]:
+    def _columns(
+        self, entry: SensorPath, steps: tuple[str, ...], rows: pl.DataFrame
+    ) -> Iterator[tuple[int, pl.Series]]:
         for sensor, leaf in entry.leaves.items():
             whole = bare(f"{entry.path}/{leaf}")
             if whole[: len(steps)] == steps and (name := plain("".join(whole[len(steps) :]))) in rows.columns:

@@ -13,7 +13,11 @@ from netreeve.model.sensors import Readings, SensorPath, Sensors
 from netreeve.observe.counters.polling import beats
 
 IF_NAME, ROWS_A_REQUEST, MOST_ROWS = "1.3.6.1.2.1.31.1.1.1.1", 4, 4096
-HASHES = {"sha": snmp.USM_AUTH_HMAC96_SHA, "sha256": snmp.USM_AUTH_HMAC192_SHA256, "sha512": snmp.USM_AUTH_HMAC384_SHA512}
+HASHES = {
+    "sha": snmp.USM_AUTH_HMAC96_SHA,
+    "sha256": snmp.USM_AUTH_HMAC192_SHA256,
+    "sha512": snmp.USM_AUTH_HMAC384_SHA512,
+}
 Oid = tuple[int, ...]
 
 
@@ -55,7 +59,9 @@ def _oid(text: str) -> Oid:
     return tuple(int(part) for part in text.split(".") if part)
 
 
-async def readings(router: Router, paths: Sequence[SensorPath], sensors: Sensors, interval: float) -> AsyncIterator[Readings]:
+async def readings(
+    router: Router, paths: Sequence[SensorPath], sensors: Sensors, interval: float
+) -> AsyncIterator[Readings]:
     wanted = {_oid(f"{entry.path}.{leaf}"): name for entry in paths for name, leaf in entry.leaves.items()}
     engine, transport = snmp.SnmpEngine(), snmp.Udp6TransportTarget if ":" in router.host else snmp.UdpTransportTarget
     try:

@@ -61,7 +61,9 @@ async def roll_back(ops: Ops, name: str) -> Response:
 @router.post("/routers/{name}/shutdown", **documented(Entry, ShutdownOrder))
 async def shut_down(ops: Ops, who: Who, name: str, request: Request) -> Response:
     """Propose to shut an interface down for a while. The engine's mode applies."""
-    return reply(ops.daemon.supervisor.open[_learner(ops).shut_down(name, await body_of(request, ShutdownOrder), who)].entry)
+    return reply(
+        ops.daemon.supervisor.open[_learner(ops).shut_down(name, await body_of(request, ShutdownOrder), who)].entry
+    )
 
 
 @router.get("/questions", **documented(list[Question]))
