@@ -13,5 +13,5 @@ router = APIRouter(prefix="/api")
 @router.get("/yang", **documented(dict[str, Any]))
 async def yang(ops: Ops) -> Response:
     """RFC 7951 JSON. `netreeve yang` prints the module."""
-    routers = getattr(ops.daemon.parts.get("learner"), "routers", list)()
+    routers: list[Any] = getattr(ops.daemon.parts.get("learner"), "routers", list)()
     return reply(state_data(await ops.status(), routers))
