@@ -1,7 +1,9 @@
+import asyncio
 import json
 import socket
 import threading
 import time
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -9,12 +11,16 @@ import pytest
 from support.daemon import Running, netreeve
 from support.machine import wait_for
 
+from netreeve.app.rerouting.senses import FlowDemands
+from netreeve.app.rerouting.settings import Router, Settings
 from netreeve.decide.routing import relief
 from netreeve.lab.traffic import Stream, sample
 from netreeve.model import flows as f
+from netreeve.model.changes.mitigation import Filter
 from netreeve.model.changes.rerouting import Reroute
 from netreeve.model.errors import InputError
 from netreeve.model.match import Match
+from netreeve.model.proposal import Entry, Proposal
 from netreeve.observe.topologies import read_topology
 from netreeve.twin.demands import Demands
 from netreeve.twin.matrix.meter import Edge, Meter, Window
@@ -106,6 +112,45 @@ def test_flows_count_once_by_exporter_and_longest_prefix():
     assert mbps() == pytest.approx([4, 8, 0, 0], rel=0.1)
     flows[f.INPUT] = 2
     assert not mbps().any()
+
+
+def test_a_filter_in_force_takes_its_flood_out_of_the_demands():
+    routers = Router("a", exporters=("127.0.0.1",)), Router("d", (TO_D,)), Router("e", (TO_E,))
+    rule = Proposal(
+        id="r-1",
+        engine="ddos",
+        change=Filter(Match("198.51.100.7/32", sport=((53, 53),))),
+        key="",
+        subject="",
+        reason="",
+    )
+    entry = Entry(proposal=rule, proposed_at=0)
+
+    async def ask(question):
+        return question(None)
+
+    demands = FlowDemands(
+        Settings(router=routers, window=2, interval=1), SimpleNamespace(entries=lambda: [entry], ask=ask)
+    )
+    flows, start = (
+        sample([stream("198.51.100.7", 80, 53), stream("198.51.100.7", 8), stream("203.0.113.7", 8)], 0, 0, 1, 1),
+        time.monotonic(),
+    )
+
+    demands.window = Window(2, start)
+
+    def mbps(second):
+        demands._meter.add(flows, flows.shape[1], np.array([0]))
+        return asyncio.run(demands.refresh(start + second))[0, 1:3] / 1e6
+
+    mbps(1)
+    assert mbps(2) == pytest.approx([88, 8], rel=0.1) and demands.flooded == [1]
+    entry.state = "active"
+    assert (
+        mbps(3) == pytest.approx([0, 8], rel=0.1) and not demands.flooded and not demands.window.is_complete(start + 3)
+    )
+    mbps(4)
+    assert mbps(5.001) == pytest.approx([8, 8], rel=0.1)
 
 
 def test_congestion_seen_in_flows_becomes_a_segment_list(tmp_path):

@@ -68,6 +68,7 @@ def test_every_format_gives_the_same_network(read, text):
         ("a -- b capacity=10MB/s", "line 1: capacity '10MB/s' cannot be read"),
         ("a -- b dealy=3", "line 1: unknown key 'dealy'"),
         ("node a b\na -- c", "line 2: unknown node 'c'"),
+        ("a -- b\nb\u200b -- c", "differ only in spaces or look-alike letters"),
         ("a -- b\nB -- c", "differ only in letter case"),
         ("from,to,weight\na,b,1\nb,c,-4\n", "line 3: weight '-4.0' is negative"),
         ("from,to,delay\na,b,1 moon\n", "line 2: delay '1.0 moon' cannot be read"),

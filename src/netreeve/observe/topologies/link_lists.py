@@ -1,6 +1,7 @@
 """One link a line: written by hand, or saved as a table."""
 
 import re
+import unicodedata
 from collections import Counter
 from typing import Any
 
@@ -77,9 +78,10 @@ def _attributes(place: str, words: list[str]) -> dict[str, str]:
 def _refuse_near_twins(builder: Builder) -> None:
     first: dict[str, str] = {}
     for name in builder.nodes:
-        if first.setdefault(name.casefold(), name) != name:
-            twin = first[name.casefold()]
-            raise InputError(f"the nodes {twin!r} and {name!r} differ only in letter case; spell them alike or apart")
+        seen = re.sub(r"[\s\x00\u00ad\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
+        if (twin := first.setdefault(seen, name)) != name:
+            cause = "letter case" if twin.casefold() == name.casefold() else "spaces or look-alike letters"
+            raise InputError(f"the nodes {twin!a} and {name!a} differ only in {cause}; spell them alike or apart")
 
 
 def table(text: str, directed: bool | None) -> Topology:
