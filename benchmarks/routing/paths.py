@@ -80,7 +80,6 @@ def backbone(highest_cost):
 def main(program):
     subprocess.run(["g++", "-O3", "-DNDEBUG", "-o", program, Path(__file__).with_name("boost_paths.cpp")], check=True)
     for title, cases in (
-        ("Backbone, cost 1 a link", list(backbone(1))),
         ("OR-Library", list(or_library())),
         ("Backbone, costs 1 to 100", list(backbone(100))),
     ):

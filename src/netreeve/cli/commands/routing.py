@@ -97,7 +97,7 @@ def balance(
                                         "hopfield, hopfield-softmax or hopfield-deviation.")] = "detours",
     max_changes: Annotated[str | None, typer.Option(metavar="N|5%", help="The most demands to move.")] = None,
     target: Annotated[float, typer.Option(min=0, metavar="0.8", help="Stop once the peak is this low.")] = 0.0,
-    seconds: Annotated[float, typer.Option(min=0.01, max=86400, help="CPU time for the search.")] = 3.0,
+    seconds: Annotated[float, typer.Option(min=0.01, max=86400, help="CPU time for the search.")] = 2.5,
     fail: Fail = None, grow: Grow = None, capacity: Capacity = None, directed: Directed = None, top: Top = 20,
     as_json: Json = False,
 ) -> None:  # fmt: skip

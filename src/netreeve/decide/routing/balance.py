@@ -15,7 +15,7 @@ from netreeve.twin.topology import Topology
 from netreeve.twin.whatif import listed
 
 METHODS = ("detours", "gradient", "deviation", "hopfield", "hopfield-softmax", "hopfield-deviation")
-SECONDS, PACKET_BITS = 3.0, 8000
+SECONDS, PACKET_BITS = 2.5, 8000
 
 
 class Moved(Struct):
