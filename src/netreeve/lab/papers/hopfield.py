@@ -148,9 +148,12 @@ def _flows(run: Run, rng: networks.Random) -> Iterator[Claim]:
                 f"{np.median(times[name]) * 1000:.0f} CPU ms",
             )
             yield Claim(
-                f"Mean delay at load {load}, {name}: worst excess over the optimum", 0.0 if claimed else None,
-                max(found), max(found) <= 0.001 if claimed else None, f"holds within 0.1%; {note}" if claimed else note,
-            )  # fmt: skip
+                f"Mean delay at load {load}, {name}: worst excess over the optimum",
+                0.0 if claimed else None,
+                max(found),
+                max(found) <= 0.001 if claimed else None,
+                f"the test is 0.1% in 0.5 s; {note}" if claimed else note,
+            )
 
 
 def reproduce(run: Run) -> list[Claim]:
