@@ -25,7 +25,7 @@ from netreeve.model.sensors import SensorPath, Sensors
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from support.gnmi import certificate, path
 
-ROUTERS, INTERVAL, SENSORS = 1000, 10, Sensors()
+ROUTERS, INTERVAL, SENSORS = int(os.environ.get("ROUTERS", 1000)), 10, Sensors()
 PULLED = [name for name in SENSORS.names if name != "discontinuity"]  # 91, and it makes 92
 
 
@@ -75,7 +75,7 @@ def serve(key, chain, ports):
             pb.Update(path=path(name), val=pb.TypedValue(uint_val=value))
             for name, value in values(WINDOW + 1 + n, random).items()
         ]
-        for n in range(8)
+        for n in range(60)
     ]
 
     async def subscribe(requests, context):
@@ -115,7 +115,8 @@ async def routers(port, chain):
         asyncio.create_task(collect(router, SENSORS, INTERVAL, w.step, lambda _, text: text and print(text)))
         for w in watches
     ]
-    await asyncio.sleep(1.6 * INTERVAL)
+    while min(watch.samples for watch in watches) == first.samples:  # until all are connected
+        await asyncio.sleep(1)
     start, before = time.process_time(), sum(watch.samples for watch in watches)
     await asyncio.sleep(2 * INTERVAL)
     used, samples = time.process_time() - start, sum(watch.samples for watch in watches) - before

@@ -104,7 +104,7 @@ def train(values: Array, labels: Array, weights: Array, seed: int, hidden: Seque
     def gradients(rows: Array) -> list[Array]:
         return backward(layers, forward(layers, inputs[rows], random), labels[rows])[0]
 
-    steps = min(max(len(labels), 100), STEPS)
+    steps = max(min(len(labels), STEPS), len(labels) // 12, 100)
     batches = random.choice(len(labels), (steps, BATCH), p=weights / weights.sum())
     descend(layers, gradients, batches, RATE * min(1, (HIDDEN[0] / hidden[0]) ** 0.5))
     return Perceptron(scale, layers)
