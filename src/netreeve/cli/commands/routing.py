@@ -60,7 +60,7 @@ def route(
 
         graph = failed(graph, fail)
     asked = {"delay": max_delay, "jitter": max_jitter, "hops": max_hops, "loss": max_loss, "bandwidth": min_bandwidth}
-    ends = graph.node(source or graph.nodes[0]), graph.node(target or graph.nodes[-1])
+    ends = 0 if source is None else graph.node(source), len(graph.nodes) - 1 if target is None else graph.node(target)
     limits = {**(found.limits or {}), **read_limits(asked)}
     result = Router(graph, minimise, max_labels).route(*ends, limits, method, best, backup)  # type: ignore[arg-type]
     return print_json(result) if as_json else _print_route(result)

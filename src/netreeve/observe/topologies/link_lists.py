@@ -21,6 +21,8 @@ ONE_WAY = {"directed": _YES, "oneway": _YES, "direction": _WAYS} | {
 
 
 def is_hand_written(start: str) -> bool:
+    if not re.search(r"[,;\t|]", start) and re.search(r"--|->| - ", start):
+        return True  # no table, so a mistyped arrow is best explained by this format's message
     return bool(re.search(r"""(?m)^[ \t]*(?:"[^"\n]*"|[^\s,;]+)[ \t]+(?:--|<?->)[ \t]+\S""", start))
 
 
@@ -95,8 +97,8 @@ def table(text: str, directed: bool | None) -> Topology:
             if _kind(name) in UNITS:
                 pairs = zip(*tables.numbers_and_units(piece, name), strict=True)
                 columns[name] = [f"{number} {unit}" if unit else number for number, unit in pairs]
-            elif name.startswith(("capacity", "bandwidth", "delay", "latency", "jitter", "loss")):
-                if not any(_kind(other) == _kind(re.sub(r"(y|th|er|ss).*", r"\1", name)) for other in columns):
+            elif stem := re.match(r"capacity|bandwidth|delay|latency|jitter|loss|(speed|bw|cap)(?=.?bytes)", name):
+                if not any(_kind(other) == _kind(stem[0]) for other in columns):
                     raise InputError(f"the unit in the header {name!r} cannot be read; use one such as Mbit/s, ms or %")
         for cells in zip(*columns.values(), strict=True):
             row = dict(zip(columns, cells, strict=True))

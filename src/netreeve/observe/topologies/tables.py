@@ -18,13 +18,15 @@ ENDS = (
 
 
 def ends_in(names: set[str]) -> tuple[str, str] | None:
-    return next((pair for pair in ENDS if set(pair) <= names), None)
+    """In `a,b,10G`, a and b are nodes, and the row is no header."""
+    has_numbers = any(name[:1].isdigit() for name in names)
+    return next((pair for pair in ENDS if set(pair) <= names and not (has_numbers and len(pair[0]) == 1)), None)
 
 
 def pieces(text: str, lacking: Callable[[set[str]], str | None]) -> Iterator[tuple[Piece, str, str]]:
     """Each piece with the names of its end columns. Column names lose their punctuation, so units are spelled out."""
     head = re.sub(r"(?i)(loss(?:[ _]?rate)?[ _(\[]*(?:in )?)%", r"\1percent", text[:20_000])
-    head = re.sub(r"(?<=[(\[_ ])([kKMGT]?)B(?:/s|ps)(?=[)\]]|[\"\s]*[,;\t|\n].*\n)", r"\1bytes", head, count=1)
+    head = re.sub(r"(?<![\dkKMGT])(?<!\d )([kKMGT]?)B(?:/s|ps)(?![a-z])", r"\1bytes", head)
     stream = io.BufferedReader(io.BytesIO((head + text[20_000:]).encode()))
     for piece in read_pieces(stream, None, lambda names: lacking(names) if ends_in(names) else "`from` and `to`"):
         source, target = ends_in(set(piece.rows.columns)) or ("", "")

@@ -1,0 +1,45 @@
+import pytest
+from typer.testing import CliRunner
+
+from netreeve.cli.main import application
+from netreeve.model.errors import InputError
+from netreeve.observe.topologies import read_topology
+from netreeve.observe.topologies.demands import read_demands
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(text, name="links"):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("header", ["MBps", "MB/s", "rateMBps", "rate MBps", "rate (GB/s)"])
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_demands_in_bytes_are_never_read_as_bits(written, header, end):
+    topology = read_topology(written("a -- b capacity=1G"))
+    with pytest.raises(InputError, match="Mbit/s"):
+        read_demands(written(f"from,to,{header}\na,b,5{end}", "demands"), topology)
+    assert read_demands(written(f"from,to,Mbps\na,b,5{end}", "demands"), topology).rate.tolist() == [5e6]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("from,to,speed (MB/s)\na,b,10\n", "unit in the header"),
+        ("x,a,1G\na,b,10G\nb,c,10G\n", "no header row"),
+        ("a--b capacity=1G\n", "line 1: expected `A -- B"),
+        ("a - b capacity=1G\n", "line 1: expected `A -- B"),
+    ],
+)
+def test_a_mistyped_link_list_is_explained(written, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_topology(written(text))
+
+
+def test_an_empty_name_is_no_node(written):
+    words = ["route", str(written("a -- b")), "--from", "a", "--to", ""]
+    with pytest.raises(InputError, match="unknown node ''"):
+        CliRunner().invoke(application(), words, catch_exceptions=False)
