@@ -4,8 +4,10 @@ import json
 import numpy as np
 import pytest
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from typer.testing import CliRunner
 
 from netreeve.app.flow_learning import Reading, labelled_rows, train_on_flows
+from netreeve.cli.main import application
 from netreeve.decide.learner import trees
 from netreeve.decide.learner.model import merit
 from netreeve.decide.learner.training import Plan
@@ -126,6 +128,49 @@ def test_one_class_leaves_the_old_model(tmp_path, command, flows, model):
     assert command("learn", "evaluate", source, "--model", model)["false_positives"] is None
 
 
+def test_repeats_are_found_in_any_column_order(tmp_path, flows):
+    rows = [ton(f) for f in flows(40, 3)]
+    files = written(tmp_path, table(rows)), written(tmp_path, table([dict(reversed(r.items())) for r in rows]), "other")
+    assert len(labelled_rows(files, Reading(), print)) == 40
+
+
+def test_labels_as_people_write_them(tmp_path, flows):
+    def labels(*cells, keep=()):
+        rows = [netflow(flows(2, 1)[0]) | cell for cell in cells]
+        return labelled_rows(
+            [written(tmp_path, table(rows))], Reading(distinct=False, keep=keep), print
+        ).labels.tolist()
+
+    normal = ["Normal traffic", "not ddos", "Non-Attack", "legit", "good", "N", "Benign."]
+    floods = ["TFTP", "NTP", "NetBIOS", "abnormal", "Y", "1"]
+    assert labels(*({"Label": word} for word in [*normal, "unknown", "", *floods])) == [0] * 7 + [1] * 6
+    assert labels({"type": "IPv4", "Label": 0}, {"type": "IPv4", "Label": 1}) == [0, 1]
+    with pytest.raises(InputError, match="line 3: label '-1' could mean normal or attack"):
+        labels({"Label": 1}, {"Label": -1})
+    with pytest.raises(InputError, match="cannot be kept"):
+        labels({"Label": 1}, keep=["Label"])
+
+
+def test_counts_are_whole_and_may_be_grouped(tmp_path, flows):
+    def payload(cell):
+        source = written(tmp_path, table([ton(flows(2, 1)[0]) | {"src_bytes": cell}], ";"))
+        return labelled_rows([source], Reading(), print).only(["payload"]).values.item()
+
+    assert [payload(cell) for cell in ("2.163", "2,163", "2 163", "2163.0")] == [2163] * 4
+    for cell in ("-5", "0.25"):
+        with pytest.raises(InputError, match=f"line 2: srcbytes '{cell}'"):
+            payload(cell)
+
+
+def test_training_overwrites_only_a_model(tmp_path, command, flows):
+    text = table([cic(f) for f in flows(60, 1)])
+    source, other = written(tmp_path, text), written(tmp_path, text, "other.csv")
+    for path, cause in ((other, "not overwritten"), (source, "not overwritten"), (".", "is a folder")):
+        with pytest.raises(InputError, match=cause):
+            command("learn", "train", source, "--model", path)
+    assert other.read_text() == source.read_text() == text
+
+
 def test_damaged_models_are_refused(tmp_path, model):
     whole, path, random = model.read_bytes(), tmp_path / "m", np.random.default_rng(1)
     for cut in random.integers(0, len(whole), 20):
@@ -164,3 +209,9 @@ def test_a_vector_left_out_of_training(data):
     measured = merit(train_on_flows(known, Plan("forest")).model.flags(new), new.labels)
     assert measured.recall >= 0.97
     assert measured.false_positives <= 0.015
+
+
+def test_training_says_when_it_misses_the_bound(tmp_path, flows):
+    rows = [ton(f) | {"label": i % 2, "type": ""} for i, f in enumerate(flows(60, 1))]
+    words = ["learn", "train", written(tmp_path, table(rows)), "--model", tmp_path / "m", "--method", "forest"]
+    assert "more than the 0.50% asked for" in CliRunner().invoke(application(), list(map(str, words))).stderr

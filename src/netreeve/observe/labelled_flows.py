@@ -12,7 +12,7 @@ import polars as pl
 from netreeve.model.errors import InputError
 from netreeve.model.examples import UNLABELLED
 from netreeve.model.kernel import Array
-from netreeve.observe.cells import decimals
+from netreeve.observe.cells import counts, decimals
 from netreeve.observe.table_files import opened
 from netreeve.observe.text_tables import LINE, Piece, plain, read_pieces
 
@@ -37,7 +37,10 @@ SECONDS = {"flowduration": 1e-6, "flowdurationmilliseconds": 1e-3}
 PROTOCOLS = {"hopopt": 0, "icmp": 1, "igmp": 2, "ipip": 4, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "sctp": 132}
 STATES = ["s0", "rej", "rstos0", "rstrh", "sh", "shr", "oth", "s1", "s2", "s3", "rsto", "rstr", "sf"]
 LABELS = ("type", "attack", "attackcat", "label", "class")  # a column that names the attack comes before a 0 or 1
-NORMAL = r"^(benign|normal|background|legitimate|false|no|0([.,]0*)?)$"
+NORMAL = r"^(benign|normal|background|legit|no[nt]?[ _-]?(an? )?(attack|d?dos|flood|malicious))|"
+NORMAL += r"^(good|clean|ok|negative|false|no?|0([.,]0*)?)$"
+UNDECIDED = r"^(unknown|unlabell?ed|unsure|suspicious|\?+)$"
+COUNTS = ("packets", "replies", "payload", "reply_payload", "bytes", "reply_bytes", "sport", "dport")
 NOT_A_FLOOD = (
     "scan|backdoor|inject|password|xss|ransom|mitm|recon|theft|^bot|infil|patator|brute|heartbleed|exploit|fuzz|spam|"
     "blacklist|shellcode|worm|analysis|generic|web attack"
@@ -57,6 +60,8 @@ class FlowTable(NamedTuple):
 def read_table(path: Path, labelled: bool, keep: Sequence[str] = ()) -> FlowTable:
     """`keep` names further columns to take as numbers. Without `labelled`, no label is read and no print is made."""
     keep = [plain(name) for name in keep]
+    if labelled and "label" in keep:
+        raise InputError("the label is what a model must find out, so it cannot be kept as a feature")
 
     def lacking(names: set[str]) -> str | None:
         needs = {
@@ -112,27 +117,33 @@ def _measurements(piece: Piece, keep: Sequence[str]) -> pl.DataFrame:
             values = values.fill_null(text.str.replace(",", ".").cast(pl.Float64, strict=False))
             values = values.fill_null(text.is_not_null().replace_strict({True: 255.0, False: None}))
         else:
-            values = _numbers(piece, cells) * SECONDS.get(source, 1)
+            values = _numbers(piece, cells, name in COUNTS) * SECONDS.get(source, 1)
         found[name] = values.clip(-1e30, 1e30).cast(pl.Float32)
     return pl.DataFrame(found)
 
 
-def _numbers(piece: Piece, cells: pl.Series) -> pl.Series:
+def _numbers(piece: Piece, cells: pl.Series, whole: bool) -> pl.Series:
     """`Infinity` is unknown. So is 0.0.0.0, which ToN_IoT has in a byte column."""
     values = cells.cast(pl.Float64, strict=False)
     if values.null_count() > cells.null_count():
         unknown = cells.str.contains(r"(?i)^([+-]?(inf|infinity|∞)|nan|0\.0\.0\.0)$").fill_null(False)
-        return decimals(piece, cells.set(unknown, None))
-    return values.set(~values.is_finite().fill_null(True), None)
+        cells = cells.set(unknown, None)
+    else:
+        cells = cells.set(~values.is_finite().fill_null(True), None)
+    return counts(piece, cells).cast(pl.Float64) if whole else decimals(piece, cells)
 
 
 def _truth(piece: Piece) -> list[pl.Series]:
     rows = piece.rows
-    text = pl.coalesce(pl.col(name).cast(pl.String) for name in LABELS if name in rows.columns).str.to_lowercase()
-    plain_cases = pl.when(text.is_null()).then(UNLABELLED).when(text.str.contains(NORMAL)).then(0)
+    given = {name: rows[name].cast(pl.String).str.to_lowercase() for name in LABELS if name in rows.columns}
+    text = pl.select(pl.coalesce(given.values()).alias("label")).to_series()
+    piece.refuse(text.str.contains(r"^-\d"), text, "could mean normal or attack; write 0 for normal and 1 for attack")
+    # A column called `type` may be about something else, such as the address family.
+    normal = text.str.contains(NORMAL) | given.get("label", text).str.contains(NORMAL)
+    plain_cases = pl.when(normal).then(0).when(text.str.contains(UNDECIDED).fill_null(True)).then(UNLABELLED)
     label = plain_cases.when(text.str.contains(NOT_A_FLOOD)).then(OTHER_ATTACK).otherwise(1)
     ports = f"{SOURCES['sport']} {SOURCES['dport']}".split()
-    content = rows.drop(LINE).select(pl.exclude(IDENTITY, *ports, *LABELS))
+    content = rows.select(sorted(rows.columns)).drop(LINE).select(pl.exclude(IDENTITY, *ports, *LABELS))
     numbers = (pl.col(name).cast(pl.Float64, strict=False) for name in content.columns)
     # One file writes 440 where another writes 440.0.
     hashes = (

@@ -66,11 +66,18 @@ def train(
     from netreeve.decide.learner.training import Plan
     from netreeve.store import models
 
-    if model.resolve() in [path.resolve() for path in files]:
-        raise InputError(f"{model} is one of the tables; name another file for the model")
+    if model.is_dir():
+        raise InputError(f"{model} is a folder; name a file for the model")
+    if model.is_file() and model.stat().st_size:
+        try:
+            models.load(model)
+        except InputError as error:
+            raise InputError(f"{error}. It is not overwritten; remove it, or name another file") from None
     rows = labelled_rows(files, Reading(cast(Any, other_attacks.value), True, ports, keep or ()), warn)
     trained = train_on_flows(rows, Plan(cast(Any, method.value), false_positives, seed), inject)
     models.save(model, trained.model)
+    if (flagged := trained.chosen.merit.false_positives or 0) > false_positives:
+        warn(f"the model flags {flagged:.2%} of held-back normal rows, more than the {false_positives:.2%} asked for")
     if as_json:
         trials = [{"kind": t.kind, "threshold": t.threshold, "held_back": t.merit} for t in trained.trials]
         print_json({"model": trained.model.card, "rows": len(rows), "candidates": trials})
