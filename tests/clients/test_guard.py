@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support.daemon import netreeve
 
+from netreeve.app.clients.report import judge_logs
+from netreeve.app.clients.settings import Settings
 from netreeve.decide.clients import judges, table, training
 from netreeve.decide.clients.guard import Guard, shipped_weights
 from netreeve.decide.clients.policy import Policy
@@ -142,3 +144,9 @@ def test_the_command(tmp_path):
     assert report["unparsed"] == 1 and "line 1" in done.stderr and "\x1b" not in done.stderr
     assert "192.0.2.7 is spared" in netreeve("clients", log, "--allow", "192.0.2.0/24").stdout
     assert "not an address" in netreeve("clients", log, "--proxy", "cdn", status=1).stderr
+
+
+@pytest.mark.parametrize(("client", "hints"), [("10.0.0.1", 1), ("192.0.2.7", 0)])
+def test_a_private_address_is_pointed_out_as_a_likely_proxy(tmp_path, client, hints):
+    (log := tmp_path / "access.log").write_text("".join(visitors.log_lines(paced(client, 10, 20))))
+    assert sum("--proxy" in text for text in judge_logs([log], Settings()).warnings) == hints

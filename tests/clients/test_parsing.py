@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from netreeve.decide.clients.policy import Policy
 from netreeve.model import requests as r
 from netreeve.model.errors import InputError
 from netreeve.model.prefixes import parse_prefix
@@ -163,3 +164,12 @@ def test_a_log_is_followed_through_both_kinds_of_rotation(tmp_path):
     assert names(rows) == ["192.0.2.4", "192.0.2.5"] and rows[0, r.TIME] == (WHEN + 7200) * 10**6
     assert follower.tally.unparsed == 0
     follower.close()
+
+
+def test_a_cloudflare_worker_cannot_name_another_client():
+    text = "".join(
+        line("172.70.1.1", tail=f' "-" "-" "192.0.2.7, {hop}"') for hop in ("2a06:98c0:3600::103", "172.70.1.2")
+    )
+    rows = parse(text, Dialect(Policy(proxies=("cloudflare",)).trusted))
+    assert names(rows) == ["2a06:98c0:3600::/64", "192.0.2.7"]
+    assert (rows[:, r.MARKS] & r.PROXY).tolist() == [r.PROXY, 0]

@@ -9,6 +9,8 @@ from netreeve.model.requests import CLIENT, FORWARDED, MARKS, PATH, PROXY, STATI
 
 SPACE, QUOTE, PLUS, COMMA, DASH, DOT, SLASH, COLON, QUERY, OPEN, BACKSLASH, CLOSE = b' "+,-./:?[\\]'
 LOWER, LETTER_P, LETTER_Z = 0x20, ord("p"), ord("z")
+# Anybody's Cloudflare Worker comes from this /64, inside Cloudflare's ranges, and writes its own forwarded list.
+WORKERS = 0x2A06_98C0_3600_0000
 
 
 def _words(text: str) -> Array:
@@ -122,7 +124,7 @@ def set_client(text: Array, start: int, end: int, high: int, low: int, proxies: 
         while left < right and text[right - 1] == SPACE:
             right -= 1
         valid, next_high, next_low = endpoint(text, left, right)
-        if not valid:
+        if not valid or high == WORKERS:
             row[MARKS] |= PROXY
             break
         high, low, end = next_high, next_low, max(first - 1, start)
