@@ -142,3 +142,11 @@ def test_ipv6_moves_between_two_uplinks_to_one_peer(namespace, stack, tmp_path):
     wait_for(lambda: source.seen("route")[-1]["links"] == ["z-a"])
     sender.sendto(b"hello", ("fd02::1", 5000))
     assert receiver.recv(100) == b"hello"
+
+
+def test_an_agent_on_the_wrong_machine_says_so(lab):
+    lab.settings()
+    agent = Agent(lab.stack, lab.spaces["a"], lab.config, "z")
+    wait_for(lambda: any("no address of node z" in str(event["message"]) for event in agent.seen("problem")))
+    lab.spaces["a"].run("ip address add 10.0.1.2/32 dev lo")
+    wait_for(lambda: agent.seen("problem")[-1]["message"] is None)

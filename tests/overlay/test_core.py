@@ -196,6 +196,8 @@ def test_a_packet_that_does_not_fit_the_mesh_changes_nothing(fields):
         ("['b', 'z']", "['a', 'b']", "two links are called a-b"),
         ("10.0.1.2", "10.0.0.1", "given to two nodes"),
         ("10.0.1.2", "ten", "not an IP address"),
+        ('name = "b"', 'name = "a"', "node a is listed twice"),
+        ('name = "x"', 'name = "y"\n[[overlay.class]]\nname = "x"', "only one class may go without `dscp`"),
         ("delay = 1", "delay = 0", "a weight above 0"),
         ("delay = 1", "dleay = 1", "unknown field `dleay`"),
     ],

@@ -108,6 +108,8 @@ class Agent:
             self._chores_at = now + 2
             self._reload()
             self._problems["filter"] = self._kernel.drops_steered_traffic()
+            elsewhere = f"this machine has no address of node {self._layout.names[self._node]}; check --node"
+            self._problems["addresses"] = "" if self._sockets.any_address_is_here() else elsewhere
         if (granted := self._grants()) != self._granted:
             self._granted, self._report_at = granted, now
             self._save(now)

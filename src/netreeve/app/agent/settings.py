@@ -110,6 +110,7 @@ class Layout:
         self.links = sorted(settings.link, key=lambda link: link.label)
         self.classes = sorted(settings.classes, key=lambda kind: kind.name)
         self.names = [node.name for node in self.nodes]
+        self._check_repeats()
         self._numbers = {name: number for number, name in enumerate(self.names)}
         self._link_numbers = {link.label: number for number, link in enumerate(self.links)}
         self.mesh = Mesh(len(self.nodes), [(self.node(k.nodes[0]), self.node(k.nodes[1])) for k in self.links])
@@ -160,15 +161,18 @@ class Layout:
             raise InputError(f"these links are no route from {source} to {destination}")
         return tuple(route)
 
-    def _check(self) -> None:
+    def _check_repeats(self) -> None:
         for what, values in (
             ("node {} is listed twice", self.names),
             ("two links are called {}; give each a `name`", [link.label for link in self.links]),
             ("class {} is listed twice", [kind.name for kind in self.classes]),
-            ("two classes take DSCP {}", [code for kind in self.classes for code in kind.dscp or ["of any value"]]),
+            ("two classes take DSCP {}", [code for kind in self.classes for code in kind.dscp]),
+            ("only one class may go without `dscp`", [None for kind in self.classes if not kind.dscp]),
         ):
             for value in (value for value, count in Counter[object](values).items() if count > 1):
                 raise InputError(what.format(value))
+
+    def _check(self) -> None:
         for name, gates in zip(self.names, self.mesh.gates, strict=True):
             if not 1 <= len(gates) <= MOST_GATES:
                 raise InputError(f"node {name} has {len(gates)} links, and needs 1 to {MOST_GATES}")

@@ -60,6 +60,13 @@ class Sockets:
         with contextlib.suppress(OSError):  # it is measured as loss
             self._by_address[own].sendto(datagram, to)
 
+    def any_address_is_here(self) -> bool:
+        for address, sock in self._by_address.items():
+            with contextlib.suppress(OSError), socket.socket(sock.family, socket.SOCK_DGRAM) as trial:
+                trial.bind((address, 0))
+                return True
+        return False
+
     def close(self) -> None:
         for sock in self._by_address.values():
             sock.close()
