@@ -106,6 +106,8 @@ def test_senml_records_of_one_moment_are_one_reading():
         (NOW * 1000, NOW),
         ("2027-01-15T09:00:00+01:00", NOW),
         ("2027-01-15T08:00:00", None),
+        ("1970-01-01T00:00:05Z", None),
+        ("9999-12-31T23:59:59-12:00", None),
         (12, None),
         (True, None),
     ],
@@ -143,3 +145,13 @@ def test_the_deepest_that_is_allowed():
         == decode(cbor2.dumps(item), "cbor", NOW)
         == [Sample({"value": item})]
     )
+
+
+@pytest.mark.parametrize(("sent", "resolved"), [(NOW * 1000, NOW * 1000), (-1e15, NOW - 1e15)])
+def test_an_impossible_senml_time_is_kept_but_not_believed(sent, resolved):
+    pack = json.dumps([{"n": "a", "v": 1, "t": sent}]).encode()
+    assert decode(pack, "senml-json", NOW) == [Sample({"a": 1}, None, {"a": {"t": resolved}})]
+
+
+def test_json_saved_with_a_byte_order_mark():
+    assert decode('{"a": 1}'.encode("utf-8-sig"), "json", NOW) == [Sample({"a": 1})]

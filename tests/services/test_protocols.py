@@ -1,16 +1,21 @@
 """One daemon with the embedded broker, and the clients that people really use."""
 
+import getpass
 import importlib.util
 import json
+import re
+import shutil
 import socket
 import subprocess
+import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import cbor2
 import pytest
-from support.iot import Gateway, call, output
-from support.machine import background, require, wait_for
+from support.iot import Gateway, accepts, call, output
+from support.machine import background, free_port, require, wait_for
 
 HAS_DTLS = importlib.util.find_spec("DTLSSocket") is not None
 SETTINGS = """
@@ -66,6 +71,7 @@ def check_bad_payloads(gateway):
         wait_for(lambda: gateway.publish("m", deep) or errors.poll() is not None)
         assert json.loads(errors.stdout.read())["cause"] == "malformed"
     assert b"Error" in gateway.publish("m", long * 3)
+    assert b"protocol version" in output(*gateway.mqtt("mosquitto_pub", "m", "-V", 5, "-t", "t", "-n")).lower()
     assert len(gateway.readings()) == before
     blocks = {"text": "y" * 5000}
     gateway.coap("c", "readings", "-m", "post", "-t", 50, "-b", 256, "-f", "-", text=json.dumps(blocks).encode())
@@ -146,3 +152,18 @@ def test_dtls(tmp_path):
     require("coap-client-openssl")
     with Gateway(tmp_path, more='coaps = "127.0.0.1:0"') as gateway:
         check_dtls(gateway)
+
+
+def test_the_manuals_mosquitto_settings_confine_each_login(tmp_path):
+    require("mosquitto", "mosquitto_passwd", "mosquitto_pub")
+    manual, port = (Path(__file__).parents[2] / "docs/services.md").read_text(), free_port()
+    blocks = re.findall(r"(?:^    .*\n)+", manual.partition("For mosquitto:")[2], re.MULTILINE)
+    settings, acl = (textwrap.dedent(block).replace("/etc/mosquitto", str(tmp_path)) for block in blocks[:2])
+    (tmp_path / "acl").write_text(acl)
+    (config := tmp_path / "conf").write_text(f"listener {port} 127.0.0.1\nuser {getpass.getuser()}\n{settings}")
+    output("mosquitto_passwd", "-c", "-b", tmp_path / "passwords", "bus", "secret")
+    publish = ["mosquitto_pub", "-h", "127.0.0.1", "-p", port, "-V", 5, "-q", 1, "-u", "bus", "-P", "secret", "-n"]
+    with background([shutil.which("mosquitto"), "-c", config], stderr=subprocess.DEVNULL, cwd=tmp_path):
+        wait_for(lambda: accepts(port))
+        assert output(*publish, "-t", "netreeve/bus/readings") == b""
+        assert b"Not authorized" in output(*publish, "-t", "netreeve/other/readings")

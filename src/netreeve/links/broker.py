@@ -23,6 +23,8 @@ from netreeve.links.devices import Door, address_text, bound, stored
 from netreeve.model.devices import MAX_PAYLOAD, RefusedError
 
 MAX_PACKET, CONNECT_SECONDS, MOST_CONNECTIONS, MOST_UNSTORED = 2 * MAX_PAYLOAD, 10, 5000, 256
+# How a CONNECT of MQTT 5 goes on after a fixed header of up to 5 bytes, and the answer (MQTT 3.1.1, 3.1.2.2).
+VERSION_5, WRONG_VERSION = b"\0\4MQTT\5", b"\x20\2\0\1"
 
 
 class _Reader(StreamReaderAdapter):  # type: ignore[misc]
@@ -30,6 +32,7 @@ class _Reader(StreamReaderAdapter):  # type: ignore[misc]
         super().__init__(reader)
         self._door, self._writer = door, writer
         self.room = asyncio.Semaphore(MOST_UNSTORED)
+        self._opening = b""
 
     async def read(self, n: int = -1) -> bytes:
         if n > MAX_PACKET:  # MQTT 3.1.1 has no way to refuse a packet unread but to hang up
@@ -39,7 +42,14 @@ class _Reader(StreamReaderAdapter):  # type: ignore[misc]
         await self._door.room()
         async with self.room:
             pass
-        return bytes(await super().read(n))
+        data = bytes(await super().read(n))
+        if len(self._opening) < 5 + len(VERSION_5):
+            self._opening += data
+            if self._opening.endswith(VERSION_5):  # amqtt would misread the rest, and wait for more
+                self._door.refused("MQTT", RefusedError("format", "the embedded broker speaks MQTT 3.1.1, not 5"))
+                self._writer.write(WRONG_VERSION)
+                raise asyncio.IncompleteReadError(b"", n)
+        return data
 
 
 class Embedded(Broker):  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """JSON, CBOR and SenML become the same samples."""
 
+from codecs import BOM_UTF8
 from datetime import datetime
 from typing import Any
 
@@ -7,9 +8,9 @@ import msgspec
 
 from netreeve.model.devices import MAX_PAYLOAD, Format, RefusedError, Sample
 from netreeve.observe.devices import cbor, senml
+from netreeve.observe.devices.senml import EARLIEST, LATEST
 
 MAX_SAMPLES = 1000
-EARLIEST, LATEST = senml.RELATIVE_BELOW, 2**32  # 1978 to 2106: any other number is no Unix time in seconds
 _decode_json = msgspec.json.Decoder().decode
 
 
@@ -32,7 +33,7 @@ def decode(payload: bytes, form: Format, now: float) -> list[Sample]:
 
 def _json(payload: bytes) -> Any:
     try:
-        item = _decode_json(payload)
+        item = _decode_json(payload.removeprefix(BOM_UTF8))
         # Counting brackets spares nearly every payload the walk.
         too_deep = payload.count(b"{") + payload.count(b"[") > cbor.MAX_DEPTH and _deeper(item, cbor.MAX_DEPTH)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -62,7 +63,7 @@ def _time(value: Any) -> float | None:
             moment = datetime.fromisoformat(value)
         except ValueError:
             return None
-        return moment.timestamp() if moment.tzinfo else None
+        return moment.timestamp() if moment.tzinfo and EARLIEST <= moment.timestamp() < LATEST else None
     if type(value) in (int, float):
         for per_second in (1, 1000):
             if EARLIEST * per_second <= value < LATEST * per_second:

@@ -11,6 +11,7 @@ LABELS = {
     "0": "n", "1": "u", "2": "v", "3": "vs", "4": "vb", "5": "s", "6": "t", "7": "ut", "8": "vd",
 }  # fmt: skip
 VERSION, RELATIVE_BELOW, MAX_NAME = 10, 2**28, 256
+EARLIEST, LATEST = RELATIVE_BELOW, 2**32  # 1978 to 2106: any other time is a wrong clock or another unit
 _NUMBER, _TEXT = (int, float), (str,)
 _TYPES: dict[str, tuple[type, ...]] = {
     "bver": (int,), "bn": _TEXT, "bt": _NUMBER, "bu": _TEXT, "bv": _NUMBER, "bs": _NUMBER, "n": _TEXT, "u": _TEXT,
@@ -95,8 +96,10 @@ def samples(pack: Any, now: float) -> list[Sample]:
     latest: dict[float, Sample] = {}
     for record in resolve(pack, now):
         name, time = record.pop("n"), record.pop("t")
+        if not (believable := EARLIEST <= time < LATEST):
+            record["t"] = time
         if time not in latest or name in latest[time].values:
-            latest[time] = Sample({}, None if time == now else time)
+            latest[time] = Sample({}, time if believable and time != now else None)
             found.append(latest[time])
         sample = latest[time]
         if "vd" in record:
