@@ -9,7 +9,6 @@ import time
 import numpy as np
 import pytest
 from support.bgp import Bird, GoBgp, router_verdicts
-from support.flows import as_packets
 from support.machine import require, wait_for
 
 from netreeve.act.bgp.actuator import Bgp
@@ -17,6 +16,7 @@ from netreeve.act.bgp.settings import BgpSettings, Peer
 from netreeve.act.render import bird, iosxr, junos, nftables
 from netreeve.act.render.flowspec import all_routes, routes_for
 from netreeve.lab.exporter import frames
+from netreeve.lab.traffic import as_packets
 from netreeve.model import flows as f
 from netreeve.model.changes.mitigation import Filter
 from netreeve.model.exemptions import exempt_pairs

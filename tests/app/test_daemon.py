@@ -154,11 +154,8 @@ def test_the_api_answers_nobody_without_a_credential(tmp_path):
                     {"Cookie": f"netreeve_session={token}"},
                 ):
                     assert client.request(method, path, headers=headers).status_code == 401
-                assert (
-                    method == "get"
-                    or "sign-out" in path
-                    or client.request(method, path, headers=viewer).status_code == 403
-                )
+                if method != "get" and not path.endswith(("/sign-out", "/whatif", "/route", "/balance")):
+                    assert client.request(method, path, headers=viewer).status_code == 403
         assert client.get("/health").json() == {"ok": True}
         assert "netreeve_flows_total 0.0" in client.get("/metrics", headers=viewer).text
         assert client.post("/api/changes", headers=operator, content=b"[" * 70_000).status_code == 413

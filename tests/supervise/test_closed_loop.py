@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from support.flows import NETWORK, START, as_packets
+from support.flows import NETWORK, START
 
 from netreeve.app.detection import Detection
 from netreeve.app.flood_sight import rehearse, sights
 from netreeve.decide.ddos.escalation import Escalation, Escalator, Ladder, Uplink
-from netreeve.lab.traffic import Stream, dns_amplification, resolver, sample, syn_flood, web_server
+from netreeve.lab.traffic import Stream, as_packets, dns_amplification, resolver, sample, syn_flood, web_server
 from netreeve.model import flows as f
 from netreeve.model.changes.mitigation import Filter
 from netreeve.model.match import Match

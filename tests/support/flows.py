@@ -3,10 +3,10 @@
 import numpy as np
 
 from netreeve.app.detection import Detection
-from netreeve.lab.traffic import sample
+from netreeve.lab.traffic import as_packets, sample
 from netreeve.model import flows as f
 from netreeve.model.incident import Incident
-from netreeve.model.packets import PACKET, matched
+from netreeve.model.packets import matched
 from netreeve.model.protection import Protected
 from netreeve.observe.flows.wire import one_datagram
 
@@ -26,18 +26,6 @@ def replay(flows, protected=PROTECTED, shards=1, detection=None):
 
 def incidents_of(streams, seconds, sampling=500, seed=0, **options):
     return replay(sample(streams, START, 0, seconds, sampling, seed), **options)[1]
-
-
-def as_packets(flows):
-    packets = np.zeros(flows.shape[1], PACKET)
-    for name, column in (
-        ("src_high", f.SRC_HIGH), ("src_low", f.SRC_LOW), ("dst_high", f.DST_HIGH), ("dst_low", f.DST_LOW),
-        ("proto", f.PROTO), ("sport", f.SPORT), ("dport", f.DPORT), ("flags", f.TCP_FLAGS), ("icmp_type", f.ICMP_TYPE),
-        ("shortest", f.BYTES), ("longest", f.BYTES),
-    ):  # fmt: skip
-        packets[name] = flows[column]
-    packets["fragment"] = flows[f.MARKS] & f.FRAGMENT
-    return packets
 
 
 def share_hit(rules, stream):

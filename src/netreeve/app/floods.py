@@ -3,6 +3,7 @@
 import asyncio
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -50,6 +51,7 @@ class Floods(Part):
         self._effects: dict[str, Effect] = {}
         self._alerts: dict[str, str] = {}
         self._saved_templates = b"[]"
+        self.rates: deque[tuple[float, int, int]] = deque(maxlen=900)  # a time, and bits a second in and out
         # These belong to the detection thread.
         self._ladders: dict[Case, Ladder] = {}
         self._wanted: list[Proposal] = []
@@ -112,15 +114,22 @@ class Floods(Part):
             await asyncio.sleep(1)
             seconds += 1
             settings = self._host.settings
-            alerts = (
-                self._flow_alerts.current(await self.flow_status(), settings.flows.silence) if settings.protect else {}
-            )
+            status = await self.flow_status()
+            self.rates.append((round(status.at, 1), round(status.inbound_bps), round(status.outbound_bps)))
+            alerts = self._flow_alerts.current(status, settings.flows.silence) if settings.protect else {}
             for key in self._alerts.keys() | alerts.keys():
                 self._host.alert(f"flows:{key}", alerts.get(key))
             self._alerts = alerts
             if seconds % SAVE_TEMPLATES == 0:
                 crowded = sum(map(len, self._samples)) > MOST_HISTORY_ROWS
                 await self._save(True, crowded or seconds % SAVE_HISTORY == 0, seconds % SAVE_BASELINES == 0)
+
+    async def unsaved_history(self) -> Samples | None:
+        def copy(detection: Detection) -> Samples | None:
+            self._pull_history(detection.engine.traffic)
+            return join(self._samples) if self._samples else None
+
+        return await self.ask(copy)
 
     async def save_history(self) -> None:
         def take(detection: Detection) -> list[Samples]:

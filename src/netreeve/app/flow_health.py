@@ -29,6 +29,7 @@ class FlowStatus(Struct):
     discarded: dict[str, int]
     refused: dict[str, int]
     exporters: list[ExporterHealth]
+    listen: list[str]
 
 
 def flow_status(detector: Detector) -> FlowStatus:
@@ -42,7 +43,7 @@ def flow_status(detector: Detector) -> FlowStatus:
         detector.receiver.now() / SECOND, detection.flows, traffic.flows_seen, detection.duplicates.marked,
         *traffic.rates(INBOUND), *traffic.rates(OUTBOUND),
         detector.discarded() | {reason: count for reason, count in overflow.items() if count},
-        dict(detector.decoder.refused), detector.decoder.exporters.health(),
+        dict(detector.decoder.refused), detector.decoder.exporters.health(), detector.receiver.addresses(),
     )  # fmt: skip
 
 

@@ -46,6 +46,10 @@ class OpenChange(Struct):
     text: str
     entry: Entry
 
+    @classmethod
+    def of(cls, entry: Entry) -> "OpenChange":
+        return cls(entry.id, str(entry.proposal.change), entry)
+
 
 class Status(Struct):
     started_at: float
@@ -70,7 +74,7 @@ class Operations:
             daemon.started_at, {name: daemon.settings.modes.get(name, "observe") for name in daemon.parts},
             daemon.supervisor.paused, dict(daemon.announcer.alerts), await daemon.floods.flow_status(),
             await self.incidents(1000, only_open=True),
-            [OpenChange(entry.id, str(entry.proposal.change), entry) for entry in daemon.entries()],
+            [OpenChange.of(entry) for entry in daemon.entries()],
             [worker.status() for worker in daemon.workers.values()],
             {name: status for name, part in daemon.parts.items() if (status := part.status())},
         )  # fmt: skip

@@ -82,6 +82,8 @@ def event_text(event: dict[str, Any]) -> str:
         case "surge":
             size = f"{packets(event['peak_pps'])} {event['direction']}"
             return f"surge at {event['target']}: {size}, with nothing wrong in its shape"
+        case "stopping":
+            return "stopping"
         case "alert":
             return f"{'cleared' if event['cleared'] else 'ALERT'}: {event['message']}"
     return (

@@ -7,6 +7,7 @@ import numpy as np
 
 from netreeve.model import flows as f
 from netreeve.model.kernel import Array
+from netreeve.model.packets import PACKET, Packets
 from netreeve.model.prefixes import V4_MAPPED, halves, parse_prefix, wide
 from netreeve.model.protocols import ACK, PSH, SYN, TCP, UDP
 
@@ -86,3 +87,16 @@ def _packets(stream: Stream, mix: Mix, inbound: bool, times: Array, random: np.r
     flows[f.BYTES] = np.minimum(random.integers(shortest, longest + 1) + 20 * (target.version == 6), 1500)
     flows[f.TCP_FLAGS if ported else f.ICMP_TYPE], flows[f.INPUT] = kind * whole, 1 if inbound else 2
     return flows
+
+
+def as_packets(flows: f.Flows) -> Packets:
+    """For flows of one packet each."""
+    packets = np.zeros(flows.shape[1], PACKET)
+    for name, column in (
+        ("src_high", f.SRC_HIGH), ("src_low", f.SRC_LOW), ("dst_high", f.DST_HIGH), ("dst_low", f.DST_LOW),
+        ("proto", f.PROTO), ("sport", f.SPORT), ("dport", f.DPORT), ("flags", f.TCP_FLAGS), ("icmp_type", f.ICMP_TYPE),
+        ("shortest", f.BYTES), ("longest", f.BYTES),
+    ):  # fmt: skip
+        packets[name] = flows[column]
+    packets["fragment"] = flows[f.MARKS] & f.FRAGMENT
+    return packets

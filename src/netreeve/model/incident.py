@@ -43,6 +43,8 @@ class Incident(Struct, kw_only=True):
     usual_pps: int | None = None
     sources: int = 0  # the most distinct remote addresses in one sample of the flood
     evidence: list[str] = []
+    profile: dict[str, dict[str, float]] = {}  # by header field: its commonest values, with their shares
+    timeline: list[tuple[float, int, int]] = []  # a time, and the packets a second of all traffic and of the flood
     rules: list[Rule] = []
 
 

@@ -58,22 +58,25 @@ class History:
                 self._write(_rolled_up(pl.read_parquet(group, glob=False), step), into, start)
         self._prune(now)
 
-    def scan(self, since: float, until: float) -> "pl.LazyFrame | None":
-        """Rows from `since` to `until`: by the minute where those are still kept, else by the hour."""
+    def scan(self, since: float, until: float, unsaved: Samples | None = None) -> "tuple[pl.LazyFrame | None, int]":
+        """Rows from `since` to `until`, and their step: a minute where those are still kept, else an hour."""
         import polars as pl
 
-        minutes = self._files("minutes")
-        fine = bool(minutes) and until - since <= DAY and (since >= _start(minutes[0]) or not self._files("hours"))
+        minutes, hours = self._files("minutes"), self._files("hours") + self._files("days")
+        fine = until - since <= DAY and (
+            not hours or (bool(minutes) and max(since, min(map(_start, hours)) + HOUR) >= _start(minutes[0]))
+        )
         paths, covered = [], 0
         for name, length in (("minutes", 0),) if fine else (("days", DAY), ("hours", HOUR), ("minutes", 0)):
             files = [path for path in self._files(name) if _start(path) >= covered]
             covered = max([covered, *(_start(path) + length for path in files)])
             paths += [path for path in files if since - length <= _start(path) <= until + HOUR]
-        return (
-            pl.scan_parquet(paths, glob=False).filter(pl.col("time").is_between(since, until, "left"))
-            if paths
-            else None
+        parts = [pl.scan_parquet(paths, glob=False)] if paths else []
+        parts += [pl.LazyFrame(_columns(unsaved))] if unsaved is not None and len(unsaved) else []
+        rows = (
+            pl.concat(parts, how="diagonal").filter(pl.col("time").is_between(since, until, "left")) if parts else None
         )
+        return rows, MINUTE if fine else HOUR
 
     def _files(self, name: str) -> list[Path]:
         return sorted((self.folder / name).glob("*.parquet"), key=_start)

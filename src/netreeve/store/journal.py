@@ -42,6 +42,7 @@ class Line(Struct):
 
 class Story(Struct):
     entry: Entry
+    text: str
     lines: list[Line]
 
 
@@ -119,7 +120,10 @@ class Journal:
         """Newest first."""
         where = ("WHERE id = ?", entry_id) if entry_id else ("ORDER BY rowid DESC LIMIT ? OFFSET ?", most, skip)
         query = "SELECT at, what FROM steps WHERE entry = ? ORDER BY number"
-        return [Story(e, [Line(*row) for row in self._database.execute(query, (e.id,))]) for e in self._entries(*where)]
+        return [
+            Story(e, str(e.proposal.change), [Line(*row) for row in self._database.execute(query, (e.id,))])
+            for e in self._entries(*where)
+        ]
 
     def _entries(self, clause: str, *values: Any) -> list[Entry]:
         return [_entry(body) for (body,) in self._database.execute(f"SELECT body FROM entries {clause}", values)]

@@ -227,6 +227,21 @@ class Traffic:
         packets, size = fade @ cells["level"][:, 1] / m.TIMESCALES[1]
         return float(packets), float(size * 8)
 
+    def busiest(self, most: int) -> list[tuple[Prefix, float, float]]:
+        """The hosts that receive most, with their packets and bits a second."""
+        window = self.recent(None, m.TIMESCALES[0] * 2).going(INBOUND)
+        starts = np.flatnonzero(
+            np.diff(window.rows["near_low"], prepend=-1) | np.diff(window.rows["near_high"], prepend=-1)
+        )
+        if not len(starts):
+            return []
+        pps, bps = (np.add.reduceat(rates, starts) for rates in (window.pps, 8 * window.pps * window.rows["length"]))
+        hosts = window.rows[starts]
+        return [
+            (prefix_of(hosts["near_high"][i], hosts["near_low"][i], 128), float(pps[i]), float(bps[i]))
+            for i in np.argsort(-bps)[:most]
+        ]
+
     def snapshot(self) -> dict[str, Array]:
         """All that was learned, in a form that any number of shards can restore."""
         rows, rhythms = join([shard.usual.in_order() for shard in self.shards]), list[Array]()

@@ -1,4 +1,4 @@
-"""Who is calling. Every path but the health check and sign-in needs a token, or a session opened with one."""
+"""Who is calling. Every path but the health check and signing in needs a token, or a session opened with one."""
 
 import secrets
 import time
@@ -7,14 +7,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from netreeve.app.places import token_file
 from netreeve.app.settings import User
 from netreeve.store.files import replacing
 
-OPEN = {("GET", "/health"), ("POST", "/api/sign-in")}
+OPEN = {("GET", "/health"), ("GET", "/sign-in"), ("POST", "/api/sign-in")}
+HARMLESS = {"/api/sign-out", "/api/routing/whatif", "/api/routing/route", "/api/routing/balance"}  # posted questions
 COOKIE, SESSION_SECONDS, MOST_SESSIONS = "netreeve_session", 12 * 3600, 1000
 
 
@@ -74,9 +75,11 @@ class Guard:
             user = scope["user"] = self._access.caller(request)
             if user is None:
                 refusal = 401, "sign in, or send Authorization: Bearer TOKEN"
-            elif not reading and user.role != "operator" and scope["path"] != "/api/sign-out":
+            elif not reading and user.role != "operator" and scope["path"] not in HARMLESS:
                 refusal = 403, "this needs the operator role"
-        if refusal:
+        if refusal and reading and scope["path"] == "/":
+            await RedirectResponse("/sign-in")(scope, receive, send)
+        elif refusal:
             await JSONResponse({"error": refusal[1]}, refusal[0], {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         else:
             await self._app(scope, receive, send)

@@ -41,7 +41,7 @@ class Health(Struct):
 
 def application(operations: Operations, access: Access) -> FastAPI:
     app = FastAPI(title="netreeve", version=version("netreeve"), docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.state.operations = operations
+    app.state.operations, app.state.access = operations, access
 
     @app.get("/health", **documented(Health))
     async def health() -> Response:
@@ -137,5 +137,6 @@ async def serving(operations: Operations) -> AsyncIterator[str]:
         yield url
     finally:
         (daemon.state / ENDPOINT_FILE).unlink(missing_ok=True)
+        daemon.emit("stopping", {})
         server.stopping.set()
         await task

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from netreeve.cli.output import Config, Json, Protect, print_json, warn
+from netreeve.cli.output import Config, Json, Protect, print_json, warn, write_new
 
 if TYPE_CHECKING:
     from netreeve.app.analysis import Report
@@ -64,6 +64,9 @@ def analyze(
     config: Config = None,
     as_json: Json = False,
     rules: Rules = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a report to pass on, in one new file.")
+    ] = None,
     allow: Annotated[
         list[str] | None, typer.Option(metavar="PREFIX", help="A remote prefix never to filter. Repeats.")
     ] = None,
@@ -94,6 +97,10 @@ def analyze(
         reader = FlowFiles(settings.exporter, holds.value, day_first, progress, sampling_rate)
         report = analysis.analyze(files, protected, reader, shards)
     show(report, as_json, rules, exempt_pairs(protected, settings.management))
+    if html:
+        from netreeve.act.render.html_report import render
+
+        write_new(html, render(report.incidents).encode())
 
 
 def show(report: "Report", as_json: bool, rules: Dialect | None, exempt: Sequence["Match"]) -> None:
@@ -145,7 +152,6 @@ def example(
     import tempfile
 
     from netreeve.app import analysis
-    from netreeve.cli.output import write_new
     from netreeve.lab.example import NETWORK, example_capture
     from netreeve.model.protection import Protected
 

@@ -52,8 +52,10 @@ def _print_entry(entry: dict[str, Any], as_json: bool) -> None:
 def status(config: Config = None, state: State = None, as_json: Json = False) -> None:
     """Show the input, open incidents and changes, actuators and alerts."""
     found = _client(config, state).call("GET", "/api/status")
-    if as_json:
-        return print_json(found)
+    print_json(found) if as_json else print_status(found)
+
+
+def print_status(found: dict[str, Any]) -> None:
     flows, modes = found["flows"], ", ".join(f"{engine}: {mode}" for engine, mode in found["modes"].items())
     paused = "; auto is paused until `netreeve resume`" * found["paused"]
     print(f"Running since {moment(found['started_at'])} ({modes}){paused}")
@@ -84,7 +86,6 @@ def status(config: Config = None, state: State = None, as_json: Json = False) ->
         if rows:
             print()
             print_table(header, rows)
-    return None
 
 
 def incidents(
@@ -130,7 +131,7 @@ def journal(
         return print_json({"changes": found})
     for story in reversed(found):
         entry = story["entry"]
-        typer.secho(clean(f"{entry['proposal']['id']}  {_change_text(entry)}  [{entry['state']}]"), bold=True)
+        typer.secho(clean(f"{entry['proposal']['id']}  {story['text']}  [{entry['state']}]"), bold=True)
         print("".join(f"  {moment(line['at'])}  {clean(line['what'])}\n" for line in story["lines"]))
     return None if found else print("No changes.")
 

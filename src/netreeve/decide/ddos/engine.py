@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netreeve.decide.ddos import targets
+from netreeve.decide.ddos import portrait, targets
 from netreeve.decide.ddos.case import LONGEST_HOLD, OVER_LIMIT, SILENCE_FACTOR, Case, exceeds_limit
 from netreeve.decide.ddos.casebook import Casebook
 from netreeve.decide.ddos.shape import Assessment, Setting, assess
@@ -275,6 +275,8 @@ class FloodEngine:
             self._update(case, found, changed=False)
             return
         case.latest, case.next_review = None, self.traffic.tick + self._pace(case)
+        if not any(other.latest for other in self.cases.values() if other.incident is case.incident):
+            portrait.extend_timeline(case.incident, self.now, found.total_pps, found.pps)
         silent = self.traffic.last_input / TICKS <= case.last_flood
         if self.now - case.last_flood > case.hold * (SILENCE_FACTOR if silent else 1):
             if silent:
@@ -293,6 +295,12 @@ class FloodEngine:
         fronts = [other for other in self.cases.values() if other.incident is incident]
         rates = [(a.pps or a.total_pps, a.bps or a.total_bps) for other in fronts if (a := other.latest)]
         pps, bps = (round(sum(column)) for column in zip(*rates, strict=True))
+        if len(found.flood.pps) and (pps > 1.2 * incident.peak_pps or rules or self.now - case.opened < 3):
+            incident.profile = portrait.profile(found.flood)
+        total = sum(other.latest.total_pps for other in fronts if other.latest)
+        if not incident.timeline and incident.usual_pps is not None:
+            portrait.extend_timeline(incident, self.now - 2, incident.usual_pps, 0)
+        portrait.extend_timeline(incident, self.now, total, pps)
         incident.peak_pps, incident.peak_bps = max(incident.peak_pps, pps), max(incident.peak_bps, bps)
         incident.sources = max(
             incident.sources, len(np.unique(found.flood.rows["far_low"] ^ found.flood.rows["far_high"]))

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct
 
-from netreeve.app.operations import Order, Status
+from netreeve.app.operations import OpenChange, Order, Status
 from netreeve.model.incident import Incident, Surge
 from netreeve.model.proposal import Entry
 from netreeve.store.journal import Story
@@ -39,6 +39,12 @@ async def incidents(ops: Ops, limit: Limit = 50, skip: Skip = 0, only_open: bool
 @router.get("/incidents/{identifier}", **documented(Incident))
 async def incident(ops: Ops, identifier: str) -> Response:
     return reply(await ops.incident(identifier))
+
+
+@router.get("/incidents/{identifier}/changes", **documented(list[OpenChange]))
+async def incident_changes(ops: Ops, identifier: str) -> Response:
+    """Its changes, ended ones too, with their predicted and measured effects."""
+    return reply([OpenChange.of(entry) for entry in ops.daemon.journal.entries_of(identifier)])
 
 
 @router.post("/incidents/{identifier}/dismiss", **documented(Withdrawn))
