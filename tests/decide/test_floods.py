@@ -242,3 +242,47 @@ def test_drills_on_recorded_attacks(data):
     command = [sys.executable, data.parent / "tools/drill.py", "run", *drills]
     done = subprocess.run([*command, "--command", f"{sys.executable} -m netreeve"], capture_output=True, text=True)
     assert "4 of 4 drills pass" in done.stdout, done.stdout + done.stderr
+
+
+def inbound_only(streams, seconds, sampling=100):
+    flows = sample(streams, START, 0, seconds, sampling)
+    return replay(flows[:, flows[f.INPUT] == 1])[1]
+
+
+CALLS = Stream(HOST, 17, 0, 0, 15_000, ((1, 200, 200, 0),), 300)
+
+
+@pytest.mark.parametrize(
+    "streams",
+    [
+        [CALLS],
+        [web_server(HOST, 4000), replace(CALLS, since=30)],
+        [resolver(HOST, 6000)],
+        [Stream(HOST, 17, 0, 123, 6000, ((1, 76, 76, 0),), 10**7)],
+    ],
+    ids=["calls", "new calls", "resolver", "time server"],
+)
+def test_ordinary_udp_gets_no_rule_when_its_replies_are_not_exported(streams):
+    assert inbound_only(streams, 45) == []
+
+
+def test_an_ack_flood_on_a_served_port_is_found_from_one_direction():
+    attack = flood(6, 0, 443, ((1, 52, 52, 16),), peers=10**9, since=60)
+    [incident] = inbound_only([web_server(HOST, 4000), attack], 66)
+    assert incident.vectors == ["tcp-flood"]
+
+
+def test_one_sender_spraying_ports_is_a_flood_from_the_floor_up():
+    flows = sample(
+        [*everyday(), flood(17, 0, 0, ((1, 500, 500, 0),), peers=10**9, pps=3000, since=60)], START, 0, 70, 20
+    )
+    flows[f.SRC_LOW, (flows[f.BYTES] == 500) & (flows[f.PROTO] == 17) & (flows[f.SPORT] > 53)] = 0xFFFFC0000201
+    assert [incident.vectors for incident in replay(flows)[1]] == [["udp-flood"]]
+
+
+@pytest.mark.parametrize(("column", "mark"), [(f.BYTES, f.NO_BYTES), (f.PACKETS, f.NO_PACKETS)])
+def test_a_length_that_was_only_guessed_is_in_no_rule(column, mark):
+    flows = sample([replace(FLOODS["ntp-amplification"], since=0)], START, 0, 4, 100)
+    flows[column], flows[f.MARKS] = 0, mark
+    [incident] = replay(flows)[1]
+    assert [rule.match.length for rule in incident.rules] == [None]

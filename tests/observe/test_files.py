@@ -168,11 +168,13 @@ def test_cicflowmeter_columns_count_payload_and_both_directions(read):
         ('{"src": "192.0.2.1", "dst": "192.0.2.2", "packets": 1}\n{"src": ', "line 2: not one whole JSON object"),
         (CAPTURE[:24] + bytes(8) + b"\xff" * 8, "byte 24: the capture is corrupt"),
         ("start,src,dst,packets\n46170.85,192.0.2.1,192.0.2.2,1\n", "may be a spreadsheet's day number"),
+        (CLEAN + "2026-05-28 20:26:44,2026-05-28 20:2", "line 4: src is empty"),
+        (CLEAN.replace("proto", "kind"), "no protocol column"),
         (b"PAR1 and no more", "damaged Parquet file"),
         (b"", "the file is empty"),
         (bytes(range(256)), "not a known format"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_bad_file_gets_one_line_with_the_place_and_the_cause(read, content, message):
     with pytest.raises(InputError, match=r"\A[^\n]*file0: [^\n]*\Z") as raised:

@@ -41,6 +41,8 @@ async def check(settings: Settings) -> list[str]:
     exposed = [address for address in settings.flows.listen if host_and_port(address)[0] not in ("127.0.0.1", "::1")]
     if exposed and not settings.exporter:
         warnings.append(f"listening on {exposed[0]}, but with no [[exporter]] only loopback may send")
+    if settings.protect and not settings.flows.listen and not settings.flows.mirror:
+        warnings.append("flows.listen and flows.mirror are empty, so no flow can arrive")
     if settings.exporter and not exposed:
         warnings.append("exporters are listed, but flows.listen is on loopback alone, where they cannot reach it")
     if any(entry.limit_action == "alert" and (entry.limit_pps or entry.limit_bps) for entry in settings.protect):

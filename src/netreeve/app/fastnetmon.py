@@ -13,7 +13,8 @@ HOOK = "fastnetmon"
 NOT_NEEDED = (
     "logging", "log_", "local_syslog", "remote_syslog", "pid_path", "cli_stats", "check_period", "sort_parameter",
     "max_ips_in_list", "disable_usage_report", "average_calculation", "speed_calculation", "enable_connection_tracking",
-    "process_", "ban_details", "notify_script_pass", "enable_subnet_counters", "monitor_", "enable_ban_ipv6",
+    "process_", "af_packet", "xdp", "force_native", "poll_mode", "zero_copy", "microcode", "netmap",
+    "interfaces", "netflow_", "sflow_", "ban_details", "notify_script_pass", "enable_subnet_counters", "monitor_", "enable_ban_ipv6",
 )  # fmt: skip
 ADVICE = {
     "ban_time": "a rule ends after its flood",
@@ -104,6 +105,7 @@ class _Conversion:
         switched_off = tuple(
             key.removeprefix("ban_for_") for key, value in self.values.items() if value.lower() == "off"
         )
+        switched_off += tuple(key.split("_")[0] for key in self.values if key.endswith("_enabled") and not self.on(key))
         left = (key for key in self.values if key not in self._used and not key.startswith(NOT_NEEDED))
         left = (key for key in left if self.values[key].lower() != "off" and not key.startswith(switched_off))
         return [
@@ -116,7 +118,7 @@ def convert(path: Path, networks_path: Path | None = None) -> Imported:
     listed = old.beside("networks_list_path", "/etc/networks_list")
     networks = _prefixes(networks_path or listed)
     if not networks:
-        raise InputError(f"{networks_path or listed}: no networks are listed")
+        raise InputError(f"{networks_path or listed}: no networks are listed; name another list with --networks")
     white_list = old.beside("white_list_path", "/etc/networks_whitelist")
     spared = _prefixes(white_list) if white_list.exists() else []
     if not white_list.exists() and "white_list_path" in old.values:
@@ -141,6 +143,10 @@ def convert(path: Path, networks_path: Path | None = None) -> Imported:
     if ours := [str(prefix) for prefix in spared if any(overlap(prefix, network) for network in networks)]:
         lines += ["# The white list: never filtered or blackholed.", f"management = {json.dumps(ours)}", ""]
     old.notes += [f"white-listed {p} lies outside the networks and had no effect" for p in spared if str(p) not in ours]
+    if not old.listeners() and not interfaces:
+        old.notes.append(
+            "neither NetFlow, sFlow nor a mirror port was on, so nothing is heard until you set flows.listen"
+        )
     for prefix, own in limits.items():
         lines += [
             "[[protect]]",

@@ -151,7 +151,8 @@ def _convert(fields: object, kind: type[T], text: str, root: list[str]) -> T:
         cause, _, where = str(error).partition(" - at `$")
         path = root + re.findall(r"[\w-]+", where)
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
-            path, cause = [*path, unknown[1]], "unknown key"
+            misplaced = bool(path) and unknown[1] in Settings.__struct_fields__
+            path, cause = [*path, unknown[1]], "unknown key" + "; it belongs above the first table" * misplaced
         value = next(iter(re.findall(r"'(.+?)'", cause)), None)
         raise _located(text, path, cause.replace("Object missing required field", "needs the key"), value) from None
 

@@ -74,7 +74,7 @@ def event_text(event: dict[str, Any]) -> str:
         case "rule":
             rule = msgspec.convert(event, Rule)
             effect = f"stops {share(rule.expected.stopped)}, harm {share(rule.expected.harm)}"
-            details = "; ".join(filter(None, [effect, event["verdict"], rule.note]))
+            details = "; ".join(filter(None, [effect, event["verdict"] and f"verdict: {event['verdict']}", rule.note]))
             return f"{rule.id}  {rule.state}: {rule_text(rule)} ({details})"
         case "change":
             details = event["note"] or event["verdict"] or "in force"

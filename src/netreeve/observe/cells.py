@@ -60,7 +60,7 @@ class Times:
         else:
             values = self._from_text(piece, cells)
         wrong = cells.is_not_null() & ~values.is_between(0, LATEST).fill_null(False)
-        piece.refuse(wrong, cells, "is not a time such as 2026-05-28 14:30:00 or Unix seconds")
+        piece.refuse(wrong, cells, "is not a time from 1970 to 2100, such as 2026-05-28 14:30:00 or Unix seconds")
         return values
 
     def _from_numbers(self, piece: Piece, cells: pl.Series) -> pl.Series:

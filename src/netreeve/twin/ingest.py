@@ -8,11 +8,11 @@ from netreeve.model.kernel import Array, inlined, int64, kernel, mix, uint64
 from netreeve.model.memory import prefetch
 from netreeve.twin.classes import classify
 from netreeve.twin.meters import TICKS, TIMESCALES, USED, attack_on, slot_of, touch
-from netreeve.twin.samples import chance
+from netreeve.twin.samples import GUESSED_LENGTH, chance
 
 TICK = f.SECOND // TICKS
 RECENT_PER_SECOND = 256  # samples kept whole for each meter; later ones ever more thinly
-MOST_PACKETS, MOST_SAMPLING, LONGEST_FLOW, GUESSED_LENGTH = 1 << 36, 1 << 24, 86400 * f.SECOND, 500
+MOST_PACKETS, MOST_SAMPLING, LONGEST_FLOW = 1 << 36, 1 << 24, 86400 * f.SECOND
 WAITED = int(TIMESCALES[2]) * f.SECOND  # a flow that waited for its template is spread as if it had lasted this long
 OURS, UNMETERED = range(2)
 RECENT, USUAL, OVERVIEW = range(3)
@@ -62,10 +62,12 @@ def _measure(flows: f.Flows, first: int, count: int, late: int, ranges: Array, w
             seen[i] if seen[i] > 0 else int64((size + (GUESSED_LENGTH - 1)) * (1 / GUESSED_LENGTH)), MOST_PACKETS
         )
         length = size / max(packets, 1) - overheads[i]
-        length = GUESSED_LENGTH if (size == 0) & (marks[i] & f.NO_BYTES != 0) else length
+        length = GUESSED_LENGTH if (size == 0) & (marks[i] & f.NO_BYTES != 0) | (seen[i] <= 0) else length
         lengths[i] = 20.0 if length < 20.0 else 65535.0 if length > 65535.0 else length
         samplings[i] = min(max(rates[i], 1), MOST_SAMPLING)
-        counts[i] = min(packets * samplings[i], MOST_PACKETS) * (marks[i] & (f.DUPLICATE | f.NO_ADDRESSES) == 0)
+        counts[i] = min(packets * samplings[i], MOST_PACKETS) * (
+            marks[i] & (f.DUPLICATE | f.NO_ADDRESSES | f.NO_PROTO) == 0
+        )
     source_high, source_low = flows[f.SRC_HIGH, first:last], flows[f.SRC_LOW, first:last]
     for i in range(count):  # no packet has addresses of two families
         counts[i] *= f.is_v4(source_high[i], source_low[i]) == f.is_v4(highs[i], lows[i])

@@ -27,6 +27,7 @@ SAMPLE = np.dtype(
     align=True,
 )
 CAPACITY = 1 << 19
+GUESSED_LENGTH = 500 + 2**-10  # of a flow that lacks a packet or byte count; no real mean is quite this
 CONTINUES = 9  # ticks for each second that a flow lasted: a little short, so that it never overlaps its next record
 
 

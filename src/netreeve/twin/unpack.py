@@ -6,7 +6,7 @@ from netreeve.model.kernel import Array
 from netreeve.model.packets import PACKET, Packets
 from netreeve.model.protocols import ACK, CWR, ECE, FIN, PSH, RST, SYN, TCP
 from netreeve.twin.classes import ACCEPTING, FRAGMENTS, OUTBOUND, STREAM
-from netreeve.twin.samples import Samples, join
+from netreeve.twin.samples import GUESSED_LENGTH, Samples, join
 from netreeve.twin.traffic import Window
 
 MTU, FEWEST_SINGLES = 1500, 20
@@ -29,6 +29,7 @@ def unpack(window: Window) -> tuple[Packets, Array]:
     mean, seen = rows["length"], rows["seen"]
     _spread_lengths(packets, mean, seen, 28 + extra)
     _bound_by_single_packets(packets, rows)
+    packets["shortest"][mean == GUESSED_LENGTH], packets["longest"][mean == GUESSED_LENGTH] = 20, MTU
     origin = np.arange(len(rows))
     mixed = (rows["proto"] == TCP) & (seen > 1) & ((kind == STREAM) | (kind == ACCEPTING))
     mixed &= (packets["shortest"] != packets["longest"]) | (rows["flags"] & (RST | FIN) != 0) | (kind == STREAM)

@@ -18,6 +18,7 @@ from netreeve.twin.traffic import LONGEST_LAG, Window
 FEWEST_SAMPLES, MANY_PEERS, LONE_SENDER_FLOORS = 10, 8, 5
 BULK_LENGTH, BARE_LENGTH, LARGE_ANSWER = 600, 80, 700
 TUNNELS = (4, 41, 47, 50)
+CALL_LENGTH, SHOWS_SESSIONS = 400, 150  # bytes; samples in which the same flow would come up twice
 ECHO_REQUESTS = (8, 128)
 SLIGHT_PROOF, FAIR_PROOF, STRONG_PROOF, COMMON_TIMEOUT = 4.0, 8.0, 16.0, 65.0
 
@@ -176,13 +177,17 @@ class _Judge:
             amplified = strand.mean_length > 400 and strand.pps * strand.mean_length > 8 * asked
             return Verdict(2 * amplified), "answers are many times larger than the requests"
         if self._is_blind(strand, replies, replies_before):
-            reason = signature or _one_way_signature(strand, many, len(traffic.before.pps) >= 100)
-            return Verdict(2 * bool(reason)), reason
+            return (
+                (Verdict.FLOOD, signature)
+                if signature
+                else _by_one_direction(strand, many, len(traffic.before.pps) >= 100)
+            )
         ratio = _least_reply_ratio(strand, replies_before)
         crowd = many and self._setting.direction == c.INBOUND
         if replies - replies_before >= 0.4 * ratio * strand.pps:
             return Verdict.HARMLESS, ""
-        if not (signature or crowd or strand.pps >= LONE_SENDER_FLOORS * self._setting.floor_pps):
+        scattered = strand.proto == UDP and strand.sprays_ports and strand.repeats < 0.1
+        if not (signature or crowd or scattered or strand.pps >= LONE_SENDER_FLOORS * self._setting.floor_pps):
             return Verdict.HARMLESS, ""
         # Every busy service is tested again and again, so chance must be ruled out. Stranger traffic needs less proof.
         unheard_of = not strand.known and not replies and len(traffic.before.pps) >= 100
@@ -193,6 +198,14 @@ class _Judge:
         if not signature:
             if _surprise(strand, replies, replies_before + ratio * strand.pps) < needed:
                 return Verdict.UNSURE, ""
+            if (
+                strand.sprays_ports
+                and not strand.known
+                and not len(traffic.replies.pps)
+                and strand.mean_length <= CALL_LENGTH
+            ):
+                if strand.samples < SHOWS_SESSIONS and not unheard_of:  # it may yet prove to be calls, exported one way
+                    return Verdict.UNSURE, ""
             if not (crowd and unheard_of) and self._replies_may_lag(strand):
                 return Verdict.UNSURE, ""
         share = max(replies - replies_before, 0) / strand.pps
@@ -204,7 +217,11 @@ class _Judge:
             return replies_before < 0.01 * strand.usual_pps and len(strand.before.pps) >= 30
         if len(self._traffic.replies.pps) or len(self._traffic.replies_before.pps):
             return False
-        return len(self._traffic.before.pps) >= 30 or self._setting.one_way_pps >= 0.05 * strand.pps
+        return (
+            len(self._traffic.before.pps) >= 30
+            or self._setting.one_way_pps >= 0.05 * strand.pps
+            or _looks_ordinary(strand)
+        )
 
     def _replies_may_lag(self, strand: Strand) -> bool:
         """A long flow's replies are exported only once they, too, reach the active timeout."""
@@ -279,20 +296,36 @@ def _signature(strand: Strand, direction: int) -> str:
     return f"unasked {c.REFLECTORS[strand.sport]} answers from {len(strand.peers)} reflectors" if forged else ""
 
 
-def _one_way_signature(strand: Strand, many: bool, has_record: bool) -> str:
-    """Weaker marks, for when replies cannot be seen."""
-    if strand.alike or not many:
-        return ""
+def _looks_ordinary(strand: Strand) -> bool:
+    """Traffic that is unremarkable wherever replies cannot be seen: calls, and plain DNS or NTP."""
+    if strand.proto != UDP or strand.mean_length > CALL_LENGTH:
+        return False
+    return not {53, 123}.isdisjoint((strand.sport, strand.dport)) or (strand.sprays_ports and strand.in_light_sessions)
+
+
+def _by_one_direction(strand: Strand, many: bool, has_record: bool) -> tuple[Verdict, str]:
+    """Weaker marks of forgery, for when replies cannot be seen."""
+    reason = ""
     if strand.kind == c.OTHER:
-        return "an IP protocol that the target does not use"
-    if strand.sprays_ports and strand.sport == EPHEMERAL:
-        return "random ports on both ends"
-    if strand.proto == TCP:
+        reason = "an IP protocol that the target does not use" * (many and not strand.alike)
+    elif strand.proto == TCP:
         flags = strand.now.rows["flags"]
-        one_kind = np.bincount(flags, strand.excess).max() >= 0.98 * strand.pps and strand.samples >= 100
-        bare = strand.mean_length <= BARE_LENGTH or flags[0] & (ACK | PSH) != ACK
-        unheard_of = not strand.known and (has_record or strand.uniform or len(strand.peers) >= 0.9 * len(flags))
-        return "identical TCP packets outside any connection" if one_kind and bare and unheard_of else ""
-    if strand.uniform and strand.sport != 443 and strand.samples >= 2 * FEWEST_SAMPLES:
-        return "many senders, one packet length"
-    return ""
+        counts = np.bincount(flags, strand.excess)
+        bare = strand.mean_length <= BARE_LENGTH or counts.argmax() & (ACK | PSH) != ACK
+        # The acknowledgements of real downloads are alike too, but come again and again from the same peers.
+        strange = (not strand.known and has_record) or (strand.repeats < 0.1 and strand.pps > 3 * strand.usual_pps)
+        if many and bare and strange and counts.max() >= 0.95 * strand.pps:
+            reason = "identical TCP packets outside any connection"
+    elif not strand.alike and not _looks_ordinary(strand):
+        if strand.sprays_ports and strand.sport == EPHEMERAL and not strand.in_light_sessions:
+            reason = "random ports on both ends"
+        elif (
+            many
+            and strand.uniform
+            and strand.sport != 443
+            and not (strand.in_light_sessions and strand.mean_length <= CALL_LENGTH)
+        ):
+            reason = "many senders, one packet length"
+    if not reason:
+        return Verdict.HARMLESS, ""
+    return Verdict.FLOOD if strand.samples >= SHOWS_SESSIONS or strand.kind == c.OTHER else Verdict.UNSURE, reason

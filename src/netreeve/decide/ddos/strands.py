@@ -10,6 +10,7 @@ from netreeve.twin import classes as c
 from netreeve.twin.services import EPHEMERAL, distinct, labels, service_ports
 from netreeve.twin.traffic import Window
 
+SESSION_PPS = 500
 MOST_STRANDS, BUCKETS_PER_OCTAVE, BUCKETS, COMMON_LENGTH = 24, 4, 72, 0.15
 
 
@@ -127,6 +128,30 @@ class Strand:
         novel = before / self.usual_pps < 0.15 * now / self.now.pps.sum()
         proof = np.minimum(self.now.rows["seen"][novel], 20).sum()
         return bool(self.excess[novel].sum() < 0.5 * self.pps or proof < 12)
+
+    @cached_property
+    def _flow_rates(self) -> tuple[Array, Array]:
+        """For each flow of the excess, its sampled packets and its rate."""
+        grown = self.now.where(self.excess > 0)
+        rows = grown.rows
+        keys = (rows["far_low"] ^ rows["far_high"]) * 0x100000001B3 + (
+            rows["sport"].astype(np.int64) << 16 | rows["dport"]
+        )
+        flow = np.unique(keys, return_inverse=True)[1]
+        return np.bincount(flow, np.minimum(rows["seen"], 20)), np.bincount(flow, grown.pps)
+
+    @property
+    def repeats(self) -> float:
+        """The share of the sampled packets whose flow had been seen already."""
+        seen = self._flow_rates[0]
+        return float(1 - len(seen) / seen.sum())
+
+    @property
+    def in_light_sessions(self) -> bool:
+        """Peers keep their ports, and each sends little."""
+        seen = self._flow_rates[0]
+        flows = len(seen) / min(max(2 * self.repeats, 1e-3), 1)  # the birthday estimate of how many there are
+        return bool(self.repeats >= 0.02 and self.pps / flows < SESSION_PPS)
 
     @property
     def sprays_ports(self) -> bool:

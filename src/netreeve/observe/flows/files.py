@@ -66,7 +66,9 @@ class FlowFiles:
         self.decoder.expire((1 << 62) + HOLD_FOR)
         skipped = {reason: count for reason, count in self.decoder.discarded().items() if reason != "not_ip"}
         if skipped:
-            self.warnings.append("skipped: " + ", ".join(f"{n} {why.replace('_', ' ')}" for why, n in skipped.items()))
+            counts = ", ".join(f"{count} {why.replace('_', ' ')}" for why, count in skipped.items())
+            hint = " (was the capture's snap length too small?)" * (skipped.get("cut_short", 0) > 1)
+            self.warnings.append(f"skipped: {counts}{hint}")
 
     def _copies(self, path: Path) -> Iterator[f.Flows]:
         return (flows[:, :count].copy() for flows, count in self.as_written(path))
@@ -75,6 +77,11 @@ class FlowFiles:
         for flows in self._copies(path):
             if not flows[f.END].all():
                 raise InputError(f"{path}: the table has no start or end times, so rates cannot be measured")
+            if (flows[f.MARKS] & (f.NO_PROTO | f.NO_ADDRESSES) == f.NO_PROTO).all():
+                raise InputError(f"{path}: the table has no protocol column, so no rule could be made")
+            guess = f"{path}: a packet or byte count is missing, so it was estimated at 500 bytes a packet"
+            if (flows[f.MARKS] & (f.NO_PACKETS | f.NO_BYTES)).any() and guess not in self.warnings:
+                self.warnings.append(guess)
             flows[f.ARRIVAL] = flows[f.END]
             yield flows
 

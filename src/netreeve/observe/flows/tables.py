@@ -102,6 +102,8 @@ class _Columns:
             addresses = self.column(field)
             assert addresses is not None  # the header was checked
             present = addresses.is_not_null()
+            if self._piece.separator:  # as in a row that was cut short
+                self._piece.refuse(~present, addresses, "")
             flows[column : column + 2] = cells.addresses(self._piece, addresses.cast(pl.String).fill_null("::"))
             flows[f.MARKS] |= ~present.to_numpy() * f.NO_ADDRESSES
         for field, column, mark in (
