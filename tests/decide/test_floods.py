@@ -281,8 +281,8 @@ def test_one_sender_spraying_ports_is_a_flood_from_the_floor_up():
 
 
 @pytest.mark.parametrize(("column", "mark"), [(f.BYTES, f.NO_BYTES), (f.PACKETS, f.NO_PACKETS)])
-def test_a_length_that_was_only_guessed_is_in_no_rule(column, mark):
+def test_a_length_that_was_only_guessed_narrows_no_rule(column, mark):
     flows = sample([replace(FLOODS["ntp-amplification"], since=0)], START, 0, 4, 100)
     flows[column], flows[f.MARKS] = 0, mark
     [incident] = replay(flows)[1]
-    assert [rule.match.length for rule in incident.rules] == [None]
+    assert share_hit(incident.rules, FLOODS["ntp-amplification"]) == 1

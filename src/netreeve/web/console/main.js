@@ -32,6 +32,7 @@ function open() {
   const name = Object.hasOwn(PAGES, wanted) ? wanted : "overview", title = (text) => text[0].toUpperCase() + text.slice(1);
   document.querySelector("nav").replaceChildren(
     ...Object.keys(PAGES).map((key) => h("a", { href: `#/${key}`, "aria-current": key === name && "page" }, title(key))));
+  document.querySelector("[aria-current]").scrollIntoView({ inline: "center", block: "nearest" });
   document.title = `${title(name)} · netreeve`;
   main.replaceChildren();
   const update = name === "incidents" && identifier ? incident(main, identifier) : PAGES[name](main, new URLSearchParams(query));

@@ -111,7 +111,7 @@ export function chart(series, format) {
   }));
   const plot = new uPlot({
     width: 300, height: 210, series: [{}, ...lines], scales: { y: { range: (_, low, high) => [0, (high || 1) * 1.08] } },
-    axes: [{ ...axis, space: 80 }, { ...axis, size: 88, values: (_, ticks) => ticks.map(format) }],
+    axes: [{ ...axis, space: 60 }, { ...axis, size: 88, values: (_, ticks) => ticks.map(format) }],
   }, [[], ...lines.map(() => [])], element);
   const sizes = new ResizeObserver(() => {
     if (element.isConnected) plot.setSize({ width: element.clientWidth, height: 210 });

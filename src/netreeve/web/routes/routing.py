@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Meta, Struct
 
 from netreeve.model.errors import InputError
-from netreeve.model.routing import Impact, Loads, Route
+from netreeve.model.routing import Impact, LinkLoad, Loads, Route
 from netreeve.web.typed import Ops, body_of, documented, reply
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from netreeve.twin.topology import Topology
 
 router = APIRouter(prefix="/api/routing")
-MOST_LABELS = 200_000
+MOST_LABELS, PREVIEW_SECONDS = 200_000, 2.0
 
 
 class Link(Struct):
@@ -46,6 +46,14 @@ class Query(Struct, forbid_unknown_fields=True):
     target: str
     limits: dict[str, float] = {}  # delay and jitter in ms, hops, loss from 0 to 1, bandwidth in bit/s
     best: Annotated[int, Meta(ge=1, le=10)] = 1
+
+
+class Preview(Struct):
+    peak_before: float
+    peak_utilisation: float
+    lower_bound: float
+    detours: int
+    links: list[LinkLoad]
 
 
 def _part(ops: Ops) -> tuple["Routing", "Topology"]:
@@ -102,3 +110,16 @@ async def route(ops: Ops, request: Request) -> Response:
     network, asked = _part(ops)[1], await body_of(request, Query)
     ends, finder = (network.node(asked.source), network.node(asked.target)), Router(network, most_labels=MOST_LABELS)
     return reply(await asyncio.to_thread(finder.route, *ends, asked.limits, "exact", asked.best))
+
+
+@router.post("/balance", **documented(Preview, WhatIf))
+async def rebalance(ops: Ops, request: Request) -> Response:
+    """How low detours could bring the peak. Nothing is changed."""
+    from netreeve.decide.routing.balance import balance
+    from netreeve.twin.whatif import failed
+
+    (network, demands), asked = _loaded(ops), await body_of(request, WhatIf)
+    found = await asyncio.to_thread(
+        balance, failed(network, asked.fail), demands.scaled(asked.grow), seconds=PREVIEW_SECONDS
+    )
+    return reply(Preview(found.peak_before, found.peak_utilisation, found.lower_bound, len(found.detours), found.links))

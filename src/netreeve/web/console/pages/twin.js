@@ -1,7 +1,7 @@
 // Everything here happens on a copy of the twin: nothing on this page changes the network.
 import { action, api, badge, bits, colour, field, form, gauge, h, notice, redraw, section, share, table } from "../ui.js";
 
-const LARGE = 150, LISTED = 12;
+const LARGE = 150, LISTED = 12, HOP = 150;
 
 /** Places nodes by their hop distances to a few far-apart pivots, which is fast at any size. */
 function positions(nodes, circuits) {
@@ -15,11 +15,28 @@ function positions(nodes, circuits) {
   }
   const farthest = (...lists) => nodes.map((_, i) => Math.min(...lists.map((list) => list[i]))).reduce((best, v, i, all) => (v > all[best] ? i : best), 0);
   const a = hops(farthest(hops(0))), b = hops(farthest(a)), c = hops(farthest(a, b)), d = hops(farthest(c)), taken = new Map();
-  return nodes.map((_, i) => {
+  const places = nodes.map((_, i) => {
     const x = a[i] - b[i], y = c[i] - d[i], turn = taken.get(`${x} ${y}`) ?? 0, radius = 22 * Math.sqrt(turn);
     taken.set(`${x} ${y}`, turn + 1);
-    return { x: 110 * x + radius * Math.cos(2.4 * turn), y: 60 * y + radius * Math.sin(2.4 * turn) };
+    return { x: 110 * x + radius * Math.cos(2.4 * turn), y: 60 * y + radius * Math.sin(2.4 * turn) + Math.sin(i) };
   });
+  return nodes.length > LARGE ? places : relax(places, nodes.map((_, i) => hops(i)));
+}
+
+/** Stress majorisation: moves each node to where its distances on screen best match its hop counts. */
+function relax(places, distances) {
+  for (let round = 0; round < 150; round++) {
+    places.forEach((place, i) => {
+      let x = 0, y = 0, total = 0;
+      places.forEach((other, j) => {
+        if (i === j) return;
+        const weight = distances[i][j] ** -2, scale = (HOP * distances[i][j]) / (Math.hypot(place.x - other.x, place.y - other.y) || 1);
+        x += weight * (other.x + scale * (place.x - other.x)); y += weight * (other.y + scale * (place.y - other.y)); total += weight;
+      });
+      if (total) Object.assign(place, { x: x / total, y: y / total });
+    });
+  }
+  return places;
 }
 
 /** Both directions of a link as one, with the busier's load. */
@@ -35,12 +52,12 @@ function asCircuits(links) {
 async function drawMap(container, nodes, circuits, onLink) {
   const cytoscape = (await import("../vendor/cytoscape.esm.min.js")).default, places = positions(nodes, circuits), small = nodes.length <= LARGE;
   const map = cytoscape({
-    container, maxZoom: 1.6, textureOnViewport: !small, autounselectify: true,
+    container, maxZoom: 1.3, textureOnViewport: !small, autounselectify: true,
     elements: [
       ...nodes.map((name, i) => ({ data: { id: `node ${name}`, name }, position: places[i] })),
       ...circuits.map((c) => ({ data: { id: c.key, source: `node ${c.source}`, target: `node ${c.target}`, link: c.link, tone: colour("dim"), label: "" } })),
     ],
-    layout: small ? { name: "cose", animate: false, randomize: false, idealEdgeLength: 110, nodeRepulsion: 40_000 } : { name: "preset" },
+    layout: { name: "preset", padding: 24 },
     style: [
       { selector: "*", style: { color: colour("text"), "font-size": 13, "min-zoomed-font-size": 6, "text-background-color": colour("card"), "text-background-opacity": 1, "text-background-padding": 2 } },
       { selector: "node", style: { label: "data(name)", width: 18, height: 18, "background-color": colour("text"), "text-margin-y": -4 } },
