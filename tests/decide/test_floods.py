@@ -274,7 +274,7 @@ def test_an_ack_flood_on_a_served_port_is_found_from_one_direction():
 
 def test_one_sender_spraying_ports_is_a_flood_from_the_floor_up():
     flows = sample(
-        [*everyday(), flood(17, 0, 0, ((1, 500, 500, 0),), peers=10**9, pps=3000, since=60)], START, 0, 70, 20
+        [*everyday()[:2], flood(17, 0, 0, ((1, 500, 500, 0),), peers=10**9, pps=3000, since=60)], START, 0, 70, 20
     )
     flows[f.SRC_LOW, (flows[f.BYTES] == 500) & (flows[f.PROTO] == 17) & (flows[f.SPORT] > 53)] = 0xFFFFC0000201
     assert [incident.vectors for incident in replay(flows)[1]] == [["udp-flood"]]

@@ -15,7 +15,8 @@ NOT_NEEDED = (
     "max_ips_in_list", "disable_usage_report", "average_calculation", "speed_calculation", "enable_connection_tracking",
     "process_",
     "af_packet", "xdp", "force_native", "poll_mode", "zero_copy", "microcode", "netmap",
-    "interfaces", "netflow_", "sflow_", "ban_details", "notify_script_pass", "enable_subnet_counters", "monitor_", "enable_ban_ipv6",
+    "interfaces", "netflow_", "sflow_", "ban_details", "notify_script_pass",
+    "enable_subnet_counters", "monitor_", "enable_ban_ipv6",
 )  # fmt: skip
 ADVICE = {
     "ban_time": "a rule ends after its flood",
