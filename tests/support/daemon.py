@@ -7,6 +7,8 @@ import sys
 import threading
 import time
 
+import httpx
+
 from netreeve.lab.exporter import Exporter
 from netreeve.lab.traffic import sample
 from netreeve.model.flows import SECOND
@@ -70,6 +72,11 @@ class Running:
     def command(self, *arguments, status=0):
         done = netreeve(*arguments, "--state", self.state, "--json", inside=self.inside, status=status)
         return done.stderr if status else json.loads(done.stdout)
+
+    def get(self, path):
+        token = (self.state / "viewer.token").read_text().strip()
+        reply = httpx.get(f"{self.ready['api']}/api/{path}", headers={"Authorization": f"Bearer {token}"}, timeout=60)
+        return reply.raise_for_status().json()
 
     def flow_socket(self):
         sock = (self.inside.socket if self.inside else socket.socket)(socket.AF_INET, socket.SOCK_DGRAM)

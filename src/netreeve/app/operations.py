@@ -15,6 +15,7 @@ from netreeve.app.announcer import with_states
 from netreeve.app.daemon import PAUSED, Daemon, last_actuators, now
 from netreeve.app.enforcement import ActuatorStatus, build_actuators
 from netreeve.app.flow_health import FlowStatus
+from netreeve.app.part import Part
 from netreeve.app.settings import Settings
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
 from netreeve.model.coverage import Coverage
@@ -78,6 +79,11 @@ class Operations:
             [worker.status() for worker in daemon.workers.values()],
             {name: status for name, part in daemon.parts.items() if (status := part.status())},
         )  # fmt: skip
+
+    def part(self, name: str, title: str) -> Part:
+        if name not in self.daemon.parts:
+            raise InputError(f"{title} is off: add a [{name}] table to the settings")
+        return self.daemon.parts[name]
 
     async def incidents(
         self, most: int, skip: int = 0, only_open: bool = False, identifier: str | None = None

@@ -41,11 +41,18 @@ function open() {
   refresh();
 }
 
-let soon;
-const events = new EventSource("/api/events");
-events.onmessage = () => { soon ??= setTimeout(() => { soon = null; refresh(); }, SOONEST_MS); };
-events.onopen = () => Object.assign(live, { textContent: "live", className: "badge good" });
-events.onerror = () => Object.assign(live, { textContent: "not connected", className: "badge bad" });
+// A browser opens only six connections to one server, so a hidden tab gives its stream back.
+let soon, events;
+function listen() {
+  events?.close();
+  if (document.hidden) return;
+  events = new EventSource("/api/events");
+  events.onmessage = () => { soon ??= setTimeout(() => { soon = null; refresh(); }, SOONEST_MS); };
+  events.onopen = () => Object.assign(live, { textContent: "live", className: "badge good" });
+  events.onerror = () => Object.assign(live, { textContent: "not connected", className: "badge bad" });
+}
+document.addEventListener("visibilitychange", () => { listen(); refresh(); });
+listen();
 
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme;

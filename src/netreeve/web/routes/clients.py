@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, cast
 from fastapi import APIRouter, Response
 from msgspec import Struct
 
-from netreeve.model.errors import InputError
 from netreeve.model.identities import Doubt
 from netreeve.model.verdicts import ClientVerdict, Tally
 from netreeve.web.typed import Ops, documented, reply
@@ -27,9 +26,7 @@ class ClientsState(Struct):
 
 
 def _part(ops: Ops) -> "Clients":
-    if "clients" not in ops.daemon.parts:
-        raise InputError("the client guard is off: add a [clients] table to the settings")
-    return cast("Clients", ops.daemon.parts["clients"])
+    return cast("Clients", ops.part("clients", "the client guard"))
 
 
 @router.get("/state", **documented(ClientsState))

@@ -17,9 +17,7 @@ router = APIRouter(prefix="/api/learner")
 
 
 def _learner(ops: Ops) -> "Learner":
-    if "learner" not in ops.daemon.parts:
-        raise InputError("the learner is off: the settings have no [learner] table")
-    return cast("Learner", ops.daemon.parts["learner"])
+    return cast("Learner", ops.part("learner", "the learner"))
 
 
 async def _tell(ops: Ops, who: str, name: str, row: Examples, attack: bool) -> Response:

@@ -1,6 +1,6 @@
 """The overlay's agents, links and routes, and the operator's orders to them."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 from fastapi import APIRouter, Request, Response
 from msgspec import Meta, Struct, field
@@ -8,7 +8,6 @@ from msgspec import Meta, Struct, field
 from netreeve.app.agent.settings import Weights
 from netreeve.app.overlay_view import OverlayState, view
 from netreeve.app.parts.overlay import Overlay
-from netreeve.model.errors import InputError
 from netreeve.web.typed import Ops, Who, body_of, documented, reply
 
 router = APIRouter(prefix="/api/overlay")
@@ -24,9 +23,7 @@ class SafeModeOrder(Struct, forbid_unknown_fields=True):
 
 
 def _overlay(ops: Ops) -> Overlay:
-    if not isinstance(part := ops.daemon.parts.get(Overlay.name), Overlay):
-        raise InputError("the overlay is off: the settings have no [overlay] table")
-    return part
+    return cast(Overlay, ops.part(Overlay.name, "the overlay"))
 
 
 @router.get("", **documented(OverlayState))

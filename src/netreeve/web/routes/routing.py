@@ -1,7 +1,7 @@
 """The twin's topology and loads, what-if, and routes."""
 
 import asyncio
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from fastapi import APIRouter, Request, Response
 from msgspec import Meta, Struct
@@ -57,10 +57,7 @@ class Preview(Struct):
 
 
 def _part(ops: Ops) -> tuple["Routing", "Topology"]:
-    part = ops.daemon.parts.get("routing")
-    if part is None:
-        raise InputError("routing is off: add a [routing] table to the settings")
-    routing: Routing = part  # type: ignore[assignment]
+    routing = cast("Routing", ops.part("routing", "routing"))
     if routing.topology is None:
         raise InputError("routing has no topology yet")
     return routing, routing.topology

@@ -9,7 +9,6 @@ from msgspec import Struct
 from netreeve.app.iot.views import ClassView, DeviceView, Selection, ServiceView
 from netreeve.app.operations import Operations
 from netreeve.model.devices import Device, Reading
-from netreeve.model.errors import InputError
 from netreeve.store.devices import Credential
 from netreeve.store.readings import MOST_ROWS
 from netreeve.web.typed import Ops, body_of, documented, reply
@@ -34,9 +33,7 @@ class Readings(Struct):
 
 
 def _part(ops: Operations) -> "Services":
-    if "services" not in ops.daemon.parts:
-        raise InputError("the IoT gateway is off: add a [services] table to the settings")
-    return cast("Services", ops.daemon.parts["services"])
+    return cast("Services", ops.part("services", "the IoT gateway"))
 
 
 @router.get("", **documented(GatewayView))
