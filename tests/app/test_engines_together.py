@@ -32,11 +32,12 @@ def flood(host):
 
 
 def city(folder, ddos, routing):
+    """The fixed limit lets a filter go ahead without minutes of normal traffic on record."""
     folder.mkdir()
     (folder / "topology").write_text(TOPOLOGY)
     return Running(
         folder,
-        f"""protect = [{{ prefix = "{HOSTING}" }}, {{ prefix = "{HOMES}" }}]
+        f"""protect = [{{ prefix = "{HOSTING}", limit_pps = 20000 }}, {{ prefix = "{HOMES}" }}]
 supervisor = {{ allow_lasting = ["hook:routers", "segments"] }}
 modes = {{ ddos = "{ddos}", routing = "{routing}" }}
 hook = [{{ name = "routers", kinds = ["filter"], command = ["sh", "-c", "cat >/dev/null"] }}]

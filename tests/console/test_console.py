@@ -101,8 +101,8 @@ def test_an_operator_works_through_the_demo(page, stack):
     expect(page.locator("main")).to_contain_text("border → north → homes")
 
     page.get_by_role("link", name="Traffic").click()
-    page.get_by_label("Our prefix").fill("203.0.113.53")
-    page.get_by_label("Top").select_option("port")
+    page.get_by_role("textbox", name="Our prefix").fill("203.0.113.53")
+    page.get_by_role("combobox", name="Top").select_option("port")
     page.get_by_role("button", name="Show").click()
     page.reload()
     expect(page.locator("tbody")).to_contain_text("udp 53")

@@ -14,10 +14,10 @@ def test_the_ring_wraps_without_damage_and_counts_what_does_not_fit(stack):
     sender.connect(source.sockets[0].getsockname())
     random, sent, received = np.random.default_rng(0), 0, 0
     for burst in (300, 500, 900, 200, 500):
-        for size in random.integers(30_000, 65_000, burst).tolist():
+        for number, size in enumerate(random.integers(30_000, 65_000, burst).tolist(), 1):
             sender.send(bytes([size % 251]) * size)
             sent += 1
-            if sent % max(source.buffer // 300_000, 1) == 0:
+            if number == burst or sent % max(source.buffer // 300_000, 1) == 0:
                 wait_for(lambda sent=sent: source._shared[receiver.WRITTEN] + sum(source.lost()) == sent, every=0.0002)
         for data, table in source.drain():
             for at, size in table[:, [wire.AT, wire.SIZE]].tolist():

@@ -86,9 +86,9 @@ export function twin(main) {
   main.append(h("h1", null, "Twin"), banner, body);
   const content = [
     section(null, container, h("p", { class: "dim" }, "Click a link to fail it on the twin. Green is under 70% load, amber under 90%, red above.")),
-    h("div", { class: "columns" }, section("Busiest links", list), section("Ask the twin",
+    h("div", { class: "columns" }, section("Busiest links", list), section("Ask the twin", h("div", { class: "stack" },
       form(findPath, field("From", node("source")), field("To", node("target")), field("Within (ms)", h("input", { name: "delay", type: "number", min: 0, step: "any" })), h("button", null, "Find a path"), names),
-      answer, form(async () => { preview = await api("routing/balance", { fail: [...failed] }); }, h("button", null, "Preview a rebalance")))),
+      answer, form(async () => { preview = await api("routing/balance", { fail: [...failed] }); }, h("button", null, "Preview a rebalance"))))),
   ];
   return async () => {
     const network = await api("routing/topology");
