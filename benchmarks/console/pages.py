@@ -27,8 +27,9 @@ from netreeve.store.journal import Journal
 
 DAYS, INCIDENTS, NODES, CONSOLES = 30, 10_000, 1000, 10
 MONTH = f"traffic?seconds={DAYS * DAY}"
-PAGES = {"overview": "canvas", "incidents": "tbody tr", "incidents/i-5000": "canvas", MONTH: "tbody tr"}
-PAGES |= {f"{MONTH}&by=remote&port=443": "tbody tr", "twin": ".map canvas"}
+ROW = "table:not(.u-legend) tbody tr"  # a chart and its legend are there before any data
+PAGES = {"overview": ".tile", "incidents": ROW, "incidents/i-5000": ROW, MONTH: ROW}
+PAGES |= {f"{MONTH}&by=remote&port=443": ROW, "twin": ".map canvas"}
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 OPEN = """async ([name, shown]) => {
   const start = performance.now();

@@ -105,8 +105,8 @@ def test_an_operator_works_through_the_demo(page, stack):
     page.get_by_role("combobox", name="Top").select_option("port")
     page.get_by_role("button", name="Show").click()
     page.reload()
-    expect(page.locator("tbody")).to_contain_text("udp 53")
-    expect(page.locator("tbody")).not_to_contain_text("tcp")
+    expect(page.locator("tbody").last).to_contain_text("udp 53")
+    expect(page.locator("tbody").last).not_to_contain_text("tcp")
 
     page.goto(f"{url}/#/incidents/i-1")
     page.get_by_role("button", name="Edit r-2", exact=True).click()

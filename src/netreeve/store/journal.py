@@ -25,6 +25,7 @@ CREATE TABLE steps (number INTEGER PRIMARY KEY, entry TEXT, at REAL, what TEXT);
 CREATE INDEX steps_by_entry ON steps (entry);
 CREATE TABLE incidents (id TEXT PRIMARY KEY, detected_at REAL, ended_at REAL, body BLOB);
 CREATE INDEX incidents_by_time ON incidents (detected_at);
+CREATE INDEX open_incidents ON incidents (detected_at) WHERE ended_at IS NULL;
 CREATE TABLE surges (
     detected_at REAL, target TEXT, direction TEXT, body BLOB, PRIMARY KEY (detected_at, target, direction)
 );
