@@ -6,6 +6,7 @@ InputError is a fine answer. Any other exception, a hang or a memory blow-up is 
 """
 
 import argparse
+import ctypes
 import gc
 import hashlib
 import importlib
@@ -19,12 +20,13 @@ from pathlib import Path
 from types import FunctionType
 
 os.environ["NUMBA_BOUNDSCHECK"] = "1"  # before numba is imported
+os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"  # or each fresh table costs megabytes of zeroing
 
 from netreeve.model.errors import InputError
 
 HERE = Path(__file__).parent
 HANG_SECONDS, MEMORY_MB, MAX_BYTES = 60, 3000, 8192  # a kernel that no seed reached compiles within the hang limit
-SLOW_SECONDS = 2
+SLOW_SECONDS, M_MMAP_THRESHOLD = 2, -3
 
 
 def instrument(atheris):
@@ -81,6 +83,7 @@ def fuzz(target, folder, seconds):
         (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
         trial(seed)
     instrument(atheris)
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 18)  # large tables then come zeroed, a page at a time
     deadline = time.monotonic() + seconds
 
     @atheris.instrument_func

@@ -96,6 +96,11 @@ def check_tenants_and_forwarding(gateway, webhook):
     gateway.add("bus", "buses", "http")
     token = gateway.tokens["south"] = gateway.command("devices", "tenant-token", "south")["token"]
     listen = gateway.mqtt("mosquitto_sub", "south", "-t", "netreeve-tenants/south/#", "-C", 1)
+    namesake = gateway.add("south", "wind", "mqtt")["token"]
+    for topic in ("netreeve-tenants/south/#", "#", "+/south/#"):
+        assert b"denied" in output(*gateway.mqtt("mosquitto_sub", "south", "-P", namesake, "-t", topic, "-W", 2))
+    gateway.api("DELETE", "/devices/south")
+    gateway.tokens["south"] = token
     with background(listen, stdout=subprocess.PIPE) as forwarded:
         wait_for(lambda: gateway.post("bus", b'{"battery": 80}') and forwarded.poll() is not None)
         assert json.loads(forwarded.stdout.read())["device"] == "bus"
@@ -161,9 +166,16 @@ def test_the_manuals_mosquitto_settings_confine_each_login(tmp_path):
     settings, acl = (textwrap.dedent(block).replace("/etc/mosquitto", str(tmp_path)) for block in blocks[:2])
     (tmp_path / "acl").write_text(acl)
     (config := tmp_path / "conf").write_text(f"listener {port} 127.0.0.1\nuser {getpass.getuser()}\n{settings}")
-    output("mosquitto_passwd", "-c", "-b", tmp_path / "passwords", "bus", "secret")
+    (tmp_path / "passwords").touch(0o600)
+    for login in ("bus", "city", "tenant@city", "gateway@netreeve"):
+        output("mosquitto_passwd", "-b", tmp_path / "passwords", login, "secret")
+    sign_in = ["-h", "127.0.0.1", "-p", port, "-P", "secret", "-u"]
     publish = ["mosquitto_pub", "-h", "127.0.0.1", "-p", port, "-V", 5, "-q", 1, "-u", "bus", "-P", "secret", "-n"]
     with background([shutil.which("mosquitto"), "-c", config], stderr=subprocess.DEVNULL, cwd=tmp_path):
         wait_for(lambda: accepts(port))
         assert output(*publish, "-t", "netreeve/bus/readings") == b""
         assert b"Not authorized" in output(*publish, "-t", "netreeve/other/readings")
+        output("mosquitto_pub", *sign_in, "gateway@netreeve", "-q", 1, "-r", "-t", "netreeve-tenants/city/a", "-m", "x")
+        listen = "-t", "netreeve-tenants/city/#", "-C", 1, "-W", 1
+        assert output("mosquitto_sub", *sign_in, "tenant@city", *listen) == b"x\n"
+        assert output("mosquitto_sub", *sign_in, "city", *listen) == b"Timed out\n"  # a device of that name

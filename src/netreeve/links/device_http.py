@@ -10,16 +10,16 @@ from urllib.parse import parse_qsl
 
 import msgspec
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from netreeve.links.devices import RETRY_AFTER, Door, address_text, bound, stored
+from netreeve.links.http import REQUEST_SECONDS, LimitedHttp
 from netreeve.model.devices import MAX_PAYLOAD, Cause, Device, Format, RefusedError
 from netreeve.model.errors import InputError
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Headers = list[tuple[bytes, bytes]]
-MOST_CONNECTIONS, MAX_HEAD, REQUEST_SECONDS = 10_000, 16 << 10, 30
+MOST_CONNECTIONS = 10_000
 STATUS: dict[Cause, int] = {"unknown": 401, "malformed": 400, "too-large": 413, "format": 415, "overloaded": 503}
 EXTRA: dict[int, Headers] = {
     401: [(b"www-authenticate", b"Bearer")],
@@ -104,37 +104,6 @@ async def _body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
     raise InputError("the connection closed before the body ended")
 
 
-class _Connection(HttpToolsProtocol):
-    """uvicorn limits neither the size of a request's head nor the time that a request may take to arrive."""
-
-    head_bytes: int | None = 0  # None within a body
-    stale = False
-
-    def data_received(self, data: bytes) -> None:
-        if self.head_bytes is not None:
-            self.head_bytes += len(data)
-        super().data_received(data)
-        if self.head_bytes and self.head_bytes > MAX_HEAD and not self.transport.is_closing():
-            self.send_400_response("The request's head is too large.")
-
-    def on_headers_complete(self) -> None:
-        self.head_bytes = None
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self.head_bytes, self.stale = 0, False
-        super().on_message_complete()
-
-
-async def _close_stale(state: ServerState) -> None:
-    while True:
-        await asyncio.sleep(REQUEST_SECONDS)
-        for connection in [c for c in state.connections if isinstance(c, _Connection)]:
-            if connection.stale:
-                connection.transport.abort()
-            connection.stale = True
-
-
 @contextlib.asynccontextmanager
 async def serving(door: Door, host: str, port: int, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
     config = uvicorn.Config(
@@ -146,12 +115,10 @@ async def serving(door: Door, host: str, port: int, tls: ssl.SSLContext | None) 
     state, listener = ServerState(), bound(host, port, socket.SOCK_STREAM, "devices' HTTP")
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: _Connection(config, state, {}), sock=listener, ssl=tls, backlog=2048)
-    sweeper = asyncio.create_task(_close_stale(state))
+    server = await loop.create_server(lambda: LimitedHttp(config, state, {}), sock=listener, ssl=tls, backlog=2048)
     try:
         yield f"http{'s' * bool(tls)}://{address_text(host, listener.getsockname()[1])}"
     finally:
-        sweeper.cancel()
         server.close()
         for connection in list(state.connections):
             connection.transport.abort()

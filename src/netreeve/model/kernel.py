@@ -1,8 +1,6 @@
 """The decorators that compile hot paths, and where their machine code is cached."""
 
 import hashlib
-import os
-import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -11,6 +9,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from netreeve.model.cache import cache_root
 
 Array = NDArray[Any]
 Record = Any  # one row of a structured array
@@ -24,17 +24,6 @@ PACKAGE = Path(__file__).parent.parent
 
 
 @cache
-def _cache_root() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    root = Path(os.environ.get("NETREEVE_CACHE") or Path(home) / "netreeve")
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return Path(tempfile.mkdtemp(prefix="netreeve-"))
-    return root
-
-
-@cache
 def _cache_folder(package: Path) -> str:
     """numba notices changes only in a kernel's own file, so name the folder after all that it may inline."""
     digest = hashlib.sha256(f"{numba.__version__}{numba.config.BOUNDSCHECK}".encode())
@@ -42,7 +31,7 @@ def _cache_folder(package: Path) -> str:
         source = path.read_bytes()
         if b"@kernel" in source or b"@inlined" in source or b"intrinsic(" in source:
             digest.update(source)
-    return str(_cache_root() / digest.hexdigest()[:16])
+    return str(cache_root() / digest.hexdigest()[:16])
 
 
 def _compile(function: Function, **options: Any) -> Function:

@@ -29,7 +29,10 @@ def load(path: Path) -> Kept:
     arrays = read_arrays(path)
     model, previous = (from_arrays(path, arrays, p) if f"{p}card" in arrays else None for p in ("model-", "previous-"))
     try:
-        names = arrays["names"].tolist()
-        return Kept(model, previous, Examples.of(names, arrays["answers"].reshape(-1, len(names)), arrays["labels"]))
-    except (KeyError, ValueError, TypeError):
+        names, values, labels = arrays["names"], arrays["answers"], arrays["labels"]
+        if names.dtype.kind != "U" or names.ndim != 1 or values.dtype != np.float32 or labels.dtype != np.int8:
+            raise ValueError
+        names.tobytes().decode("utf-32")  # numpy takes any 32 bits for a character
+        return Kept(model, previous, Examples.of(names.tolist(), values.reshape(-1, len(names)), labels))
+    except (KeyError, ValueError):
         raise DamagedError(path) from None

@@ -8,22 +8,22 @@ import pkgutil
 import socket
 from collections.abc import AsyncIterator, Iterator
 from importlib.metadata import version
-from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.openapi.utils import get_openapi
 from msgspec import Struct
 from starlette.exceptions import HTTPException as RoutingError
 
 from netreeve.app.operations import Operations
 from netreeve.app.places import ENDPOINT_FILE, host_and_port
+from netreeve.links.http import LimitedHttp
 from netreeve.model.errors import InputError
 from netreeve.store.files import replacing
 from netreeve.web import routes
-from netreeve.web.access import COOKIE, OPEN, SESSION_SECONDS, Access, Guard, built_in_users
-from netreeve.web.typed import SCHEMAS, Problem, body_of, documented, reply
+from netreeve.web.access import COOKIE, SESSION_SECONDS, Access, Guard, built_in_users
+from netreeve.web.schemas import Problem, document
+from netreeve.web.typed import allowed_methods, body_of, documented, reply
 
 
 class SignIn(Struct):
@@ -43,7 +43,7 @@ def application(operations: Operations, access: Access) -> FastAPI:
     app = FastAPI(title="netreeve", version=version("netreeve"), docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.operations, app.state.access = operations, access
 
-    @app.get("/health", **documented(Health))
+    @app.get("/health", **documented(Health, statuses=(200, 503)))
     async def health() -> Response:
         """Whether the detection thread answers. It needs no credential, and so says no more."""
         try:
@@ -65,6 +65,7 @@ def application(operations: Operations, access: Access) -> FastAPI:
 
     @app.post("/api/sign-out", **documented(Health))
     async def sign_out(request: Request) -> Response:
+        """End the session."""
         access.close_session(request)
         return reply(Health(True))
 
@@ -72,28 +73,19 @@ def application(operations: Operations, access: Access) -> FastAPI:
         app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").router)
     for kind in (InputError, RequestValidationError, RoutingError):
         app.add_exception_handler(kind, _problem)
-    app.openapi = lambda: _openapi(app)  # type: ignore[method-assign]
+    app.openapi = lambda: document(app)  # type: ignore[method-assign]
     return app
 
 
-async def _problem(_: Request, error: Exception) -> Response:
+async def _problem(request: Request, error: Exception) -> Response:
     if isinstance(error, RoutingError):
         response = reply(Problem(error.detail), error.status_code)
-        response.headers.update(error.headers or {})
+        if error.status_code == 405:
+            response.headers["Allow"] = allowed_methods(request)
         return response
     if isinstance(error, RequestValidationError):
         return reply(Problem("; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())), 400)
     return reply(Problem(str(error)), 400)
-
-
-def _openapi(app: FastAPI) -> dict[str, Any]:
-    document = get_openapi(title=app.title, version=app.version, routes=app.routes)
-    document["components"] = {"schemas": SCHEMAS, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
-    for path, methods in document["paths"].items():
-        for method, operation in methods.items():
-            operation["security"] = [] if (method.upper(), path) in OPEN else [{"token": []}]
-            operation["responses"].pop("422", None)
-    return document
 
 
 class _Server(uvicorn.Server):
@@ -118,7 +110,7 @@ async def serving(operations: Operations) -> AsyncIterator[str]:
     config = uvicorn.Config(
         Guard(application(operations, access), access), lifespan="off", ws="none", log_level="error", access_log=False,
         server_header=False, date_header=False, proxy_headers=False, limit_concurrency=256, timeout_graceful_shutdown=1,
-        ssl_certfile=settings.tls_certificate, ssl_keyfile=settings.tls_key,
+        ssl_certfile=settings.tls_certificate, ssl_keyfile=settings.tls_key, http=LimitedHttp,
     )  # fmt: skip
     try:
         config.load()

@@ -51,7 +51,7 @@ class Clients(Part):
             self.actuators = [Nginx(settings.nginx, settings.trusted, host.ledger("nginx"))]
         self.guard, self._remedies = Guard(settings, salt=secrets.randbits(62)), Remedies(settings, host)
         load = settings.load
-        self.keeper = load and LoadKeeper(Throttle(load.low, load.high, load.delay, least=0.1), load.routers)
+        self.keeper = LoadKeeper(Throttle(load.low, load.high, load.delay, least=0.1), load.routers) if load else None
         self.rates = Rates.of(r.new_requests(0), 1)
         self.verdicts: dict[str, ClientVerdict] = {}
         self.doubts: list[Doubt] = []

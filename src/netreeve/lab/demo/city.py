@@ -1,11 +1,13 @@
 """The city's routers, web server and devices. They obey the filters and settings that netreeve sends them."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import random
 import socket
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
@@ -86,5 +88,6 @@ class City:
 
         for counter in itertools.count():
             for name, token in tokens:
-                self.device_settings[name] = await asyncio.to_thread(post, token, counter)
+                with contextlib.suppress(urllib.error.HTTPError):  # the operator may have removed it
+                    self.device_settings[name] = await asyncio.to_thread(post, token, counter)
             await asyncio.sleep(1)

@@ -18,6 +18,7 @@ from netreeve.lab.demo.city import ABUSER, SAMPLING, City
 from netreeve.lab.traffic import dns_amplification, sample
 from netreeve.model.devices import Device
 from netreeve.model.errors import InputError
+from netreeve.model.extras import install_command
 from netreeve.model.proposal import Entry
 from netreeve.model.units import packets, share
 from netreeve.twin.topology import LinkMeasurement
@@ -98,7 +99,7 @@ class Story:
 
     async def devices(self) -> None:
         if "services" not in self._daemon.parts:
-            self._tell("devices", "Left out: the IoT gateway needs pip install '.[iot]'.")
+            self._tell("devices", f"Left out, since the IoT gateway needs an extra: {install_command('iot')}")
             return
         self._tell("devices", "Turbines, solar panels and buses report each second, on their factory settings.")
 

@@ -17,11 +17,11 @@ class Change(Struct, frozen=True, tag_field="kind", tag=str.lower, forbid_unknow
 
 
 @cache
-def _kinds() -> dict[object, type[Change]]:
+def kinds() -> dict[object, type[Change]]:
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     return {kind.__struct_config__.tag: kind for kind in Change.__subclasses__()}
 
 
 def change_from(fields: dict[str, object]) -> Change:
-    return msgspec.convert(fields, _kinds()[fields["kind"]])
+    return msgspec.convert(fields, kinds()[fields["kind"]])

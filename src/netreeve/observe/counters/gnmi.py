@@ -4,7 +4,6 @@ pygnmi's own client is not used: it takes threads for each router, and without a
 """
 
 import asyncio
-import json
 import re
 import ssl
 import time
@@ -12,12 +11,13 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
 import grpc
+import msgspec
 from pygnmi.spec.v080 import gnmi_pb2 as pb
 from pygnmi.spec.v080.gnmi_pb2_grpc import gNMIStub
 
 from netreeve.model.routers import PathsRefusedError, Router, RouterError, content, secret
 from netreeve.model.sensors import BURST, Readings, SensorPath, Sensors, bare
-from netreeve.observe.counters.leaves import number
+from netreeve.observe.counters.leaves import LONGEST_NAME, number
 
 MOST_READINGS, SILENT_INTERVALS = 200_000, 6
 REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNIMPLEMENTED)
@@ -67,8 +67,8 @@ class Notifications:
             value = getattr(typed, kind)
             if kind.startswith("json"):
                 try:
-                    value = json.loads(value)
-                except (ValueError, RecursionError):
+                    value = msgspec.json.decode(value)
+                except (ValueError, RecursionError, msgspec.DecodeError):
                     raise RouterError("it sent a value that is not JSON") from None
             for place, reading in self._walk(prefix + steps, outer | keys if keys else outer, value):
                 self.readings[place] = reading, at
@@ -77,7 +77,7 @@ class Notifications:
 
     def _walk(self, steps: Steps, keys: Keys, value: Any) -> Iterator[tuple[tuple[str, int], float]]:
         if leaf := self._leaves.get(steps):
-            yield (leaf[0] + keys.get(leaf[1] or "", "")[:200], leaf[2]), number(value)
+            yield (leaf[0] + keys.get(leaf[1] or "", "")[:LONGEST_NAME], leaf[2]), number(value)
         elif steps in self._within:
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, dict):

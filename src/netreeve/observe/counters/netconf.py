@@ -9,7 +9,7 @@ from lxml import etree
 from netreeve.links.netconf import Element, connected
 from netreeve.model.routers import Router, RouterError
 from netreeve.model.sensors import Readings, SensorPath, Sensors, bare
-from netreeve.observe.counters.leaves import number
+from netreeve.observe.counters.leaves import LONGEST_NAME, number
 from netreeve.observe.counters.polling import beats
 
 NETWORKS = '<networks xmlns="urn:ietf:params:xml:ns:yang:ietf-network"/>'
@@ -56,7 +56,7 @@ def parse(data: Element, paths: Sequence[SensorPath], sensors: Sensors, at: floa
         leaves = [(sensors.column[name], _anywhere(leaf)) for name, leaf in entry.leaves.items()]
         for node in data.iterfind(_anywhere(entry.path)):
             keys = (outer.findtext(f"{{*}}{entry.key}") for outer in (node, *node.iterancestors()))
-            place = entry.place(next(filter(None, keys), "").strip())
+            place = entry.place(next(filter(None, keys), "").strip()[:LONGEST_NAME])
             found |= {(place, column): (number(text), at) for column, leaf in leaves if (text := node.findtext(leaf))}
     return found
 

@@ -14,6 +14,7 @@ from netreeve.observe.flows.headers import LINK_TYPES
 from netreeve.observe.flows.wire import u8, u32
 
 CHUNK, MAX_FRAME, MAX_BLOCK, MAX_INTERFACES, TABLE_ROWS = 1 << 20, 1 << 18, 1 << 24, 1024, 16384
+LATEST = SECOND << 32  # the year 2106
 # The first four bytes: whether the file is little-endian, and its time units in a second.
 PCAP_MAGIC = {
     bytes.fromhex("d4c3b2a1"): (True, 10**6),
@@ -79,7 +80,10 @@ def _index_pcapng(data: Array, at: int, little: bool, interfaces: Array, table: 
             if interface >= len(interfaces) or captured > size - 32:
                 return at, rows, CORRUPT
             stamp, units = _word(data, at + 12, little) << 32 | _word(data, at + 16, little), interfaces[interface, 1]
-            time = (stamp // units + interfaces[interface, 2]) * SECOND + stamp % units * SECOND // units
+            seconds = stamp // units + interfaces[interface, 2]
+            if not 0 <= seconds < LATEST // SECOND:
+                return at, rows, CORRUPT
+            time = seconds * SECOND + stamp % units * SECOND // units
             _add_frame(table, rows, at + 28, captured, time, interface, interfaces[interface, 0])
             rows += 1
         at += size
@@ -142,7 +146,9 @@ def read_frames(stream: BinaryIO, warn: Warn) -> Iterator[w.Datagrams]:
             kind, size = struct.unpack_from(order + "II", buffer, at)
             if kind == SIMPLE_PACKET:
                 raise InputError(f"byte {passed + at}: a packet without a timestamp (a pcapng simple packet block)")
-            if not 12 <= size <= MAX_BLOCK or len(interfaces) >= MAX_INTERFACES:
+            if len(interfaces) >= MAX_INTERFACES:
+                raise InputError(f"byte {passed + at}: a capture may have {MAX_INTERFACES} interfaces")
+            if not 12 <= size <= MAX_BLOCK:
                 why = CORRUPT
             elif at + size <= len(buffer):
                 try:

@@ -14,7 +14,7 @@ from netreeve.model import flows as f
 from netreeve.model.errors import InputError
 from netreeve.observe.flows import ordering
 from netreeve.observe.flows import wire as w
-from netreeve.observe.flows.capture import CHUNK, PCAP_MAGIC, PCAPNG_MAGIC, Warn, read_frames, read_some
+from netreeve.observe.flows.capture import CHUNK, LATEST, PCAP_MAGIC, PCAPNG_MAGIC, Warn, read_frames, read_some
 from netreeve.observe.flows.decoder import HOLD_FOR, Decoder
 from netreeve.observe.flows.exporters import ExporterSetting
 from netreeve.observe.flows.unwrap import Unwrapper, holds_exports
@@ -75,6 +75,9 @@ class FlowFiles:
 
     def _timed(self, path: Path) -> Iterator[f.Flows]:
         for flows in self._copies(path):
+            if flows[f.ARRIVAL].any():  # in an IPFIX file, a record with an impossible time takes its message's
+                odd = np.flatnonzero((flows[f.END] <= 0) | (flows[f.END] >= LATEST))
+                flows[f.START, odd] = flows[f.END, odd] = flows[f.ARRIVAL, odd]
             if not flows[f.END].all():
                 raise InputError(f"{path}: the table has no start or end times, so rates cannot be measured")
             if (flows[f.MARKS] & (f.NO_PROTO | f.NO_ADDRESSES) == f.NO_PROTO).all():

@@ -38,6 +38,7 @@ async def incidents(ops: Ops, limit: Limit = 50, skip: Skip = 0, only_open: bool
 
 @router.get("/incidents/{identifier}", **documented(Incident))
 async def incident(ops: Ops, identifier: str) -> Response:
+    """One incident, with its rules."""
     return reply(await ops.incident(identifier))
 
 
@@ -73,6 +74,7 @@ async def block(ops: Ops, who: Who, request: Request) -> Response:
 
 @router.get("/changes/{identifier}", **documented(Story))
 async def change(ops: Ops, identifier: str) -> Response:
+    """One change and its history."""
     return reply(ops.story(identifier))
 
 
@@ -84,6 +86,7 @@ async def approve(ops: Ops, who: Who, identifier: str) -> Response:
 
 @router.post("/changes/{identifier}/withdraw", **documented(Withdrawn))
 async def withdraw(ops: Ops, who: Who, identifier: str) -> Response:
+    """End one change."""
     return reply(Withdrawn(await ops.withdraw(identifier, who)))
 
 
@@ -95,6 +98,7 @@ async def withdraw_all(ops: Ops, who: Who) -> Response:
 
 @router.post("/resume", **documented(Status))
 async def resume(ops: Ops) -> Response:
+    """Let auto mode act again."""
     await ops.resume()
     return reply(await ops.status())
 

@@ -72,6 +72,7 @@ async def questions(ops: Ops) -> Response:
 
 @router.post("/questions/{identifier}", **documented(RouterView, Answer))
 async def answer(ops: Ops, who: Who, identifier: str, request: Request) -> Response:
+    """Say whether a sample was an attack."""
     said = await body_of(request, Answer)
     question, row, _ = _learner(ops).questions.take(identifier)
     return await _tell(ops, who, question.router, row, said.attack)

@@ -28,6 +28,7 @@ def _overlay(ops: Ops) -> Overlay:
 
 @router.get("", **documented(OverlayState))
 async def overlay_state(ops: Ops) -> Response:
+    """Agents, links, routes and goals."""
     return reply(view(_overlay(ops)))
 
 
