@@ -58,8 +58,7 @@ class Embedded(Broker):  # type: ignore[misc]
     def __init__(self, door: Door) -> None:
         for name in ("amqtt", "transitions"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        listener = {"type": "external", "max_connections": MOST_CONNECTIONS}
-        super().__init__({"listeners": {"default": listener}, "plugins": {}})
+        super().__init__({"listeners": {"default": {"type": "external", "max_connections": -1}}, "plugins": {}})
         self._door, self.session = door, 1
 
     async def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
@@ -139,6 +138,10 @@ async def serving(broker: Embedded, door: Door, host: str, port: int, tls: ssl.S
     writers: set[asyncio.StreamWriter] = set()
 
     async def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(writers) >= MOST_CONNECTIONS:  # amqtt applies no limit to an external listener
+            door.refused("MQTT", RefusedError("overloaded", f"the embedded broker takes {MOST_CONNECTIONS} clients"))
+            writer.transport.abort()
+            return
         writers.add(writer)
         try:
             with contextlib.suppress(asyncio.CancelledError, ConnectionError):
