@@ -60,7 +60,9 @@ def test_delay_loss_and_activity_are_measured():
     for counter in counters:
         meter.stored("d", [Sample({"counter": counter}, 1000 - counter / 1000)], 1000, 1000)
     meter.messages["d"] = len(counters)
+    assert (meter.active_count(), meter.silent_for("d", 0.5), meter.silent_for("e", 0.5)) == (1, 0, None)
     meter.tick(1)
+    assert (meter.active_count(), meter.silent_for("d", 1.5)) == (1, 0.5)
     quality = meter.quality()
     assert (quality.loss, quality.met, quality.delay_p95) == (0.03, True, pytest.approx(0.093, abs=0.002))
     assert judge(SOLAR, setting, quality, 1).verdict == "helped"

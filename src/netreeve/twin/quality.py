@@ -81,6 +81,14 @@ class Meter:
             self._ticks.popleft()
         return messages
 
+    def silent_for(self, device: str, now: float) -> float | None:
+        """None unless it is active. The period that is still open counts, here and in `active_count`."""
+        heard = now if device in self.messages else self.active.get(device)
+        return None if heard is None else now - heard
+
+    def active_count(self) -> int:
+        return len(self.active) + sum(device not in self.active for device in self.messages)
+
     def quality(self, since: float = -math.inf) -> Quality:
         ticks = [tick for tick in self._ticks if tick.at > since]
         arrived, lost = sum(tick.arrived for tick in ticks), max(sum(tick.lost for tick in ticks), 0)

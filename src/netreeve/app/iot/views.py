@@ -105,15 +105,16 @@ class Views:
         views = []
         for device in map(known.__getitem__, heapq.nsmallest(selection.limit, chosen)):
             meter = self._meters.get(device.service)
-            heard, battery = (meter.active.get(device.id), meter.batteries.get(device.id)) if meter else (None, None)
-            views.append(DeviceView(device, heard is not None, None if heard is None else now - heard, battery))
+            silence = meter.silent_for(device.id, now) if meter else None
+            battery = meter.batteries.get(device.id) if meter else None
+            views.append(DeviceView(device, silence is not None, silence, battery))
         return views
 
     def services(self, selection: Selection, tenant: str | None = None) -> list[ServiceView]:
         return [
             ServiceView(
                 name, meter.service.tenant, meter.service_class, meter.service.delay, meter.service.loss,
-                len(self._register.by_service[name]), len(meter.active), meter.quality(), self.in_force.get(name),
+                len(self._register.by_service[name]), meter.active_count(), meter.quality(), self.in_force.get(name),
                 self.advice[name],
             )
             for name in self._visible(selection, tenant)
