@@ -8,7 +8,7 @@ from netreeve.model.coverage import Coverage
 from netreeve.model.errors import InputError
 from netreeve.model.exemptions import BGP_PORT, exempt_pairs, exempt_parts
 from netreeve.model.match import Match
-from netreeve.model.prefixes import Prefix, parse_prefix, within
+from netreeve.model.prefixes import Prefix, parse_prefix
 from netreeve.model.protection import Protected
 from netreeve.model.protocols import TCP, UDP
 
@@ -24,7 +24,10 @@ class Safety:
     ) -> None:
         self._coverage = Coverage(protected)
         self.exempt = exempt_pairs(protected, management)
-        self._must_reach = [parse_prefix(text) for text in (*speakers, *(pair.dst for pair in self.exempt if pair.dst))]
+        self._exempt_to: dict[Prefix | None, list[Match]] = {}
+        for pair in self.exempt:
+            self._exempt_to.setdefault(parse_prefix(pair.dst) if pair.dst else None, []).append(pair)
+        self._must_reach = {*map(parse_prefix, speakers), *self._exempt_to}
 
     def refusal(self, change: Change) -> str | None:
         try:
@@ -41,7 +44,8 @@ class Safety:
         owners = (self._coverage.around(parse_prefix(prefix)) for prefix in (match.dst, match.src) if prefix)
         if not (owner := next(filter(None, owners), None)):
             return "neither its destination nor its source lies within a protected prefix"
-        if match in exempt_parts(match, self.exempt):
+        holders = [None, *(_supernets(parse_prefix(match.dst)) if match.dst else ())]
+        if match in exempt_parts(match, [pair for dst in holders for pair in self._exempt_to.get(dst, ())]):
             return "it would touch only allow-listed or management traffic"
         if match.protocols == (TCP,) and ((BGP_PORT, BGP_PORT),) in (match.sport, match.dport):
             return "it would touch only BGP"
@@ -59,9 +63,13 @@ class Safety:
         if prefix.num_addresses > 1:
             return "only single hosts are blackholed"
         # Management traffic to any other host is lost with the host; that is what the opt-in accepts.
-        if any(within(prefix, needed) for needed in self._must_reach):
+        if not self._must_reach.isdisjoint(_supernets(prefix)):
             return "a blackhole cannot spare the allow-listed, management or BGP traffic of this address"
         return None
+
+
+def _supernets(prefix: Prefix) -> list[Prefix]:
+    return [prefix.supernet(steps) for steps in range(prefix.prefixlen + 1)]
 
 
 def _prefix(text: str) -> Prefix:
