@@ -1,5 +1,7 @@
 """The `netreeve` command."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -34,6 +36,9 @@ def application() -> typer.Typer:
 def main() -> None:
     # Our matrices are small, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make some 100,000 objects that all stay. Searching them for garbage, early and at exit, finds none.
+    gc.set_threshold(20_000, 2, 5)
+    atexit.register(gc.freeze)
     try:
         application()()
     except InputError as error:

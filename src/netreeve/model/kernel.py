@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 from netreeve.model.cache import cache_root
@@ -34,11 +36,20 @@ def _cache_folder(package: Path) -> str:
     return str(cache_root() / digest.hexdigest()[:16])
 
 
+class _MachineCode(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import its whole compiler, and scipy with it, which is a third of a short command."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 def _compile(function: Function, **options: Any) -> Function:
     previous = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        compiled._cache = _MachineCode(function)
+        return cast(Function, compiled)
     finally:
         numba.config.CACHE_DIR = previous
 
@@ -46,7 +57,8 @@ def _compile(function: Function, **options: Any) -> Function:
 def kernel(function: Function) -> Function:
     """Compile without the GIL and without reference counts, so the function may not allocate.
 
-    It may call kernels of its own folder and of `model`.
+    It may call kernels of its own folder and of `model`. One that uses numpy's reductions, such as `array.sum()`,
+    imports scipy when it is loaded; the built-in `sum` does not.
     """
     return _compile(function, _nrt=False)
 

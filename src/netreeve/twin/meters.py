@@ -240,7 +240,7 @@ def _learn_interval(cells: Array, state: Array, rhythms: Array, free: Array, beg
             if cell.interval_periods * PERIOD * 2 >= rhythm.INTERVAL or memory.intervals == 0:
                 rhythm.learn(memory, float(rate), began)
             cell.seasonal, cell.ceiling = rhythm.expect(memory, now)
-            if memory.season.sum() < RHYTHM_FROM_PPS / 4:
+            if sum(memory.season) < RHYTHM_FROM_PPS / 4:
                 free[state[RHYTHMS_FREE]], cell.rhythm, cell.seasonal, cell.ceiling = cell.rhythm, 0, 0, 0
                 state[RHYTHMS_FREE] += 1
         cell.interval_sum = cell.interval_periods = cell.epoch_packets = 0

@@ -27,7 +27,7 @@ def _season(time: int, hours_later: int) -> int:
 
 @inlined
 def _upper_quantile(rhythm: Record, share_above: float) -> float:
-    wanted, above = share_above * rhythm.spread.sum(), 0.0
+    wanted, above = share_above * sum(rhythm.spread), 0.0
     for index in range(BINS - 1, -1, -1):
         weight = rhythm.spread[index]
         if weight > 0 and above + weight >= wanted:
