@@ -11,18 +11,17 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import polars as pl
 from playwright.sync_api import sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "floods"))
 
+from stored import store_history
 from support.daemon import Running, netreeve
 from throughput import cpu_seconds
 
 from netreeve.model.incident import Incident
-from netreeve.model.prefixes import V4_MAPPED
-from netreeve.store.history import DAY, FOLDER, HOUR, TOP_ROWS
+from netreeve.store.history import DAY
 from netreeve.store.journal import Journal
 
 DAYS, INCIDENTS, NODES, CONSOLES = 30, 10_000, 1000, 10
@@ -38,26 +37,6 @@ OPEN = """async ([name, shown]) => {
   return performance.now() - start;
 }"""
 random = np.random.default_rng(1)
-
-
-def store_history(state):
-    (days := state / FOLDER / "days").mkdir(parents=True)
-    rows = 24 * 2 * TOP_ROWS  # as many as are kept: the heaviest by packets, and by bytes
-    for start in (int(time.time()) // DAY - 1 - np.arange(DAYS)) * DAY:
-        packets = 1000 * random.pareto(1.2, rows)
-        columns = {
-            "time": start + np.sort(random.integers(24, size=rows)) * HOUR,
-            "outbound": random.random(rows) < 0.5,
-            "proto": random.choice([6, 17], rows).astype(np.uint8),
-            "near_high": np.zeros(rows, np.int64),
-            "near_low": V4_MAPPED | 0xC6120000 + random.integers(4096, size=rows),
-            "far_high": np.zeros(rows, np.int64),
-            "far_low": V4_MAPPED | random.integers(1 << 16, 223 << 16, rows) << 8,
-            "port": random.choice([0, 53, 80, 443], rows).astype(np.uint16),
-            "packets": packets,
-            "bytes": 900 * packets,
-        }
-        pl.DataFrame(columns).write_parquet(days / f"{start}.parquet")
 
 
 def store_incidents(folder):
@@ -83,7 +62,7 @@ def core_share(pid, page):
 
 with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
     folder = Path(name)
-    store_history(folder / "state")
+    store_history(folder / "state", DAYS, random)
     store_incidents(folder)
     links = {(max(node - step, 0), node) for node in range(1, NODES) for step in random.integers(1, 30, 2)}
     (folder / "net").write_text("".join(f"n{a} -- n{b} capacity=10G\n" for a, b in links))

@@ -90,27 +90,27 @@ def node_red(program, folder, broker, tokens):
         yield process, port
 
 
-def exchange(sockets, next_request, is_good, seconds):
+def exchange(sockets, next_request, is_good, count):
     """Each socket has one request open at a time. Returns how many were answered."""
     with selectors.DefaultSelector() as selector:
         for each in sockets:
             selector.register(each, selectors.EVENT_READ)
-            each.send(next_request())
-        answered, end = 0, time.monotonic() + seconds
+            each.send(next_request(each))
+        answered = 0
         while selector.get_map():
             ready = selector.select(10)
             assert ready, "no answer"
             for key, _ in ready:
                 assert is_good(key.fileobj)
                 answered += 1
-                if time.monotonic() < end:
-                    key.fileobj.send(next_request())
+                if answered + len(sockets) <= count:
+                    key.fileobj.send(next_request(key.fileobj))
                 else:
                     selector.unregister(key.fileobj).fileobj.close()
     return answered
 
 
-def http_load(port, tokens, seconds):
+def http_load(port, tokens, count):
     head = "POST /readings HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nAuthorization: Bearer"
     bodies = [(token, json.dumps(values())) for token in tokens.values()]
     requests = [f"{head} {token}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode() for token, body in bodies]
@@ -122,10 +122,10 @@ def http_load(port, tokens, seconds):
         return reply.startswith(b"HTTP/1.1 200")
 
     sockets = [socket.create_connection(("127.0.0.1", port)) for _ in range(CONNECTIONS)]
-    return exchange(sockets, lambda: random.choice(requests), is_good, seconds)
+    return exchange(sockets, lambda _: random.choice(requests), is_good, count)
 
 
-def coap_load(port, tokens, seconds):
+def coap_load(port, tokens, count):
     messages, ids = [], iter(range(65536))
     for token in tokens.values():
         message = aiocoap.Message(
@@ -144,23 +144,24 @@ def coap_load(port, tokens, seconds):
         return reply[1] == aiocoap.CHANGED
 
     return exchange(
-        sockets, lambda: b"\x42\x02" + next(ids).to_bytes(2) * 2 + random.choice(messages), is_good, seconds
+        sockets, lambda _: b"\x42\x02" + next(ids).to_bytes(2) * 2 + random.choice(messages), is_good, count
     )
 
 
-def mqtt_load(broker, root, qos, count, stored):
-    def packet(number):
-        topic = f"{root}/d{number % DEVICES}/readings".encode()
-        body = len(topic).to_bytes(2) + topic + (number + 1).to_bytes(2) * qos + json.dumps(values()).encode()
-        return (
-            bytes([0x30 | qos << 1, *([len(body)] if len(body) < 128 else [len(body) % 128 | 128, len(body) >> 7])])
-            + body
-        )
+def mqtt_packet(kind, body):
+    return bytes([kind, *([len(body)] if len(body) < 128 else [len(body) % 128 | 128, len(body) >> 7])]) + body
 
-    burst, goal = b"".join(map(packet, range(1000))), stored() + count
+
+def mqtt_load(broker, root, qos, count, stored, devices=DEVICES):
+    def packet(number):
+        topic = f"{root}/d{number % devices}/readings".encode()
+        body = len(topic).to_bytes(2) + topic + (number % 65535 + 1).to_bytes(2) * qos + json.dumps(values()).encode()
+        return mqtt_packet(0x30 | qos << 1, body)
+
+    burst, goal = b"".join(map(packet, range(count))), stored() + count
     with socket.create_connection(("127.0.0.1", broker)) as sock:
-        sock.sendall(b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0" + burst * (count // 1000))
-        wait_for(lambda: stored() >= goal, 120, 0.25)
+        sock.sendall(b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0" + burst)
+        wait_for(lambda: stored() >= goal, 120, 0.1)
     return count
 
 
@@ -236,10 +237,10 @@ def main():
             return call(port, "GET", "/count", "")[1]["count"]
 
         if "http" in options.parts:
-            http_load(port, tokens, 20)
+            http_load(port, tokens, 50_000)
             compare("HTTP", {
-                "netreeve": (ours, lambda: http_load(gateway.ports["http"], tokens, 2)),
-                "Node-RED": (peer, lambda: http_load(port, tokens, 2)),
+                "netreeve": (ours, lambda: http_load(gateway.ports["http"], tokens, 10_000)),
+                "Node-RED": (peer, lambda: http_load(port, tokens, 10_000)),
             })  # fmt: skip
         for qos in (0, 1) * ("mqtt" in options.parts):
             mqtt_load(broker, "file", qos, 20_000, counted)
@@ -249,7 +250,7 @@ def main():
                 "Node-RED, storing nothing": (peer, lambda qos=qos: mqtt_load(broker, "nothing", qos, 20_000, counted)),
             })  # fmt: skip
         if "coap" in options.parts:
-            compare("CoAP", {"netreeve": (ours, lambda: coap_load(gateway.ports["coap"], tokens, 1.5))})
+            compare("CoAP", {"netreeve": (ours, lambda: coap_load(gateway.ports["coap"], tokens, 5000))})
         if "queries" in options.parts:
             queries(gateway, broker, stored)
 
