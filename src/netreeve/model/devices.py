@@ -15,6 +15,7 @@ DeviceClass = Literal["C0", "C1", "C2"]  # RFC 7228, section 3
 ServiceClass = Literal["delay-sensitive", "delay-tolerant"]
 Cause = Literal["unknown", "malformed", "too-large", "format", "overloaded"]
 CLASSES: tuple[ServiceClass, ...] = ("delay-sensitive", "delay-tolerant")
+MOST_DEVICES = 1_000_000
 MAX_PAYLOAD = 64 << 10
 
 Interval = Annotated[float, Meta(ge=0, le=86400)]

@@ -1,4 +1,4 @@
-"""Numbers, times and addresses from table cells. What is wrong or ambiguous is refused, naming the row."""
+"""Numbers, protocols, times and addresses from table cells. What is wrong or ambiguous is refused, naming the row."""
 
 import socket
 
@@ -7,13 +7,27 @@ import polars as pl
 
 from netreeve.model.kernel import Array
 from netreeve.model.prefixes import V4_MAPPED
-from netreeve.observe.text_tables import Piece
+from netreeve.model.protocols import PROTOCOL_NAMES
+from netreeve.observe.text_tables import Piece, plain
 
 GROUPED = r"^[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+|(?:[ '’\u{a0}\u{202f}]\d{3})+)$"  # noqa: RUF001
 NUMERIC_DATE = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})\b,?"
 DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
 CLOCK_TIMES = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M", " %I:%M:%S%.f %p", " %I:%M %p", " %H:%M:%S%.f %#z")
 LATEST = 4_102_444_800 * 10**6  # the year 2100
+# IANA's keywords without their punctuation, from 0 on. A number that has none has a dot.
+_KEYWORDS = """hopopt icmp igmp ggp ipv4 st tcp cbt egp igp bbnrccmon nvpii pup argus emcon xnet chaos udp mux dcnmeas
+hmp prm xnsidp trunk1 trunk2 leaf1 leaf2 rdp irtp isotp4 netblt mfensp meritinp dccp 3pc idpr xtp ddp idprcmtp tp il
+ipv6 sdrp ipv6route ipv6frag idrp rsvp gre dsr bna esp ah inlsp swipe narp mobile tlsp skip ipv6icmp ipv6nonxt ipv6opts
+. cftp . satexpak kryptolan rvd ippc . satmon visa ipcv cpnx cphb wsn pvp brsatmon sunnd wbmon wbexpak isoip vmtp
+securevmtp vines iptm nsfnetigp dgp tcf eigrp ospfigp spriterpc larp mtp ax25 . micp sccsp etherip encap . gmtp ifmp
+pnni pim aris scps qnx an ipcomp snp compaqpeer ipxinip vrrp pgm . l2tp ddx iatp stp srp uti smp sm ptp isis fire crtp
+crudp sscopmce iplt sps pipe sctp fc rsvpe2eignore mobilityheader udplite mplsinip manet hip shim6 wesp rohc ethernet"""
+PROTOCOLS = (
+    {name: number for number, name in enumerate(_KEYWORDS.split()) if name != "."}
+    | {name: number for number, name in PROTOCOL_NAMES.items()}
+    | {"icmpv6": 58, "frag6": 44, "unknowntransport": 255, "other": 255}
+)
 
 
 def counts(piece: Piece, cells: pl.Series, highest: int = (1 << 53) - 1) -> pl.Series:
@@ -44,6 +58,16 @@ def decimals(piece: Piece, cells: pl.Series) -> pl.Series:
         values = as_comma.zip_with(comma_last, text.str.replace_all(",", "")).cast(pl.Float64, strict=False)
     piece.refuse(cells.is_not_null() & ~values.is_finite().fill_null(False), cells, "is not a number")
     return values
+
+
+def protocols(piece: Piece, cells: pl.Series) -> pl.Series:
+    """By number or by name. Blank cells stay null."""
+    if cells.dtype == pl.String:
+        words = {word: PROTOCOLS.get(plain(word)) for word in cells.unique().drop_nulls()}
+        unknown = [word for word, number in words.items() if number is None and word[0].isalpha()]
+        piece.refuse(cells.is_in(unknown), cells, "is not a known protocol; use its number")
+        cells = cells.replace({word: str(number) for word, number in words.items() if number is not None})
+    return counts(piece, cells, 255)
 
 
 class Times:

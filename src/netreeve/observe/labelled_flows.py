@@ -1,10 +1,8 @@
 """CICFlowMeter, ToN_IoT, Zeek conn.log and NetFlow-feature tables, as the same few measurements of a flow."""
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,7 +10,7 @@ import polars as pl
 from netreeve.model.errors import InputError
 from netreeve.model.examples import UNLABELLED
 from netreeve.model.kernel import Array
-from netreeve.observe.cells import counts, decimals
+from netreeve.observe.cells import PROTOCOLS, counts, decimals, protocols
 from netreeve.observe.table_files import opened
 from netreeve.observe.text_tables import LINE, Piece, plain, read_pieces
 
@@ -34,7 +32,6 @@ SOURCES = {
     "state": "connstate",
 }
 SECONDS = {"flowduration": 1e-6, "flowdurationmilliseconds": 1e-3}
-PROTOCOLS = {"hopopt": 0, "icmp": 1, "igmp": 2, "ipip": 4, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "sctp": 132}
 STATES = ["s0", "rej", "rstos0", "rstrh", "sh", "shr", "oth", "s1", "s2", "s3", "rsto", "rstr", "sf"]
 LABELS = ("type", "attack", "attackcat", "label", "class")  # a column that names the attack comes before a 0 or 1
 NORMAL = r"^(benign|normal|background|legit|no[nt]?[ _-]?(an? )?(attack|d?dos|flood|malicious))|"
@@ -43,7 +40,13 @@ UNDECIDED = r"^(unknown|unlabell?ed|unsure|suspicious|\?+)$"
 COUNTS = ("packets", "replies", "payload", "reply_payload", "bytes", "reply_bytes", "sport", "dport")
 NOT_A_FLOOD = (
     "scan|backdoor|inject|password|xss|ransom|mitm|recon|theft|^bot|infil|patator|brute|heartbleed|exploit|fuzz|spam|"
-    "blacklist|shellcode|worm|analysis|generic|web attack"
+    "blacklist|shellcode|worm|analysis|generic|web.?attack|probe|sweep|nmap|malware|phish|exfil|keylog|spoof|c&c"
+)
+FLOOD = (
+    r"dos|flood|amplif|reflect|slowloris|slowhttp|slowread|goldeneye|hulk|[hl]oic|smurf|neptune|teardrop|mirai|"
+    r"^(syn|ack|udp|udp.?lag|icmp|ntp|dns|c?ldap|mssql|netbios|snmp|ssdp|tftp|portmap|chargen|memcached)"
+    r"([ _-]attack)?$|"
+    r"^(attack|malicious|anomal(y|ous)|abnormal|bad|positive|true|y|yes|1([.,]0*)?)$"
 )
 IDENTITY = r"^(unnamed\d*|flowid|uid|ts|timestamp|inbound|simillarhttp|dataset|(source|destination|src|dst)ip|"
 IDENTITY += r"ipv[46](src|dst)addr|id(orig|resp)h)$"
@@ -75,7 +78,7 @@ def read_table(path: Path, labelled: bool, keep: Sequence[str] = ()) -> FlowTabl
         return next((what for what, choices in needs.items() if names.isdisjoint(choices.split())), None)
 
     parts, rows = [], 0
-    with opened(path) as raw, _without_zeek_comments(raw) as stream:
+    with opened(path) as stream:
         for piece in read_pieces(stream, None if labelled else {*WANTED, *keep}, lacking):
             parts.append(_measurements(piece, keep).with_columns(_truth(piece) if labelled else []))
             if (rows := rows + len(piece.rows)) > MOST_ROWS:
@@ -88,21 +91,6 @@ def read_table(path: Path, labelled: bool, keep: Sequence[str] = ()) -> FlowTabl
     return FlowTable(columns, labels, prints)
 
 
-@contextmanager
-def _without_zeek_comments(stream: BinaryIO) -> Iterator[BinaryIO]:
-    """Zeek's `#fields` line becomes the header. Its other `#` lines become empty, which keeps the line numbers."""
-    if not stream.peek(16).startswith((b"#separator", b"#fields")):  # type: ignore[attr-defined]
-        yield stream
-        return
-    with tempfile.TemporaryFile() as copy:
-        copy.writelines(
-            line.removeprefix(b"#fields\t") if line.startswith(b"#fields") or line[:1] != b"#" else b"\n"
-            for line in stream
-        )
-        copy.seek(0)
-        yield cast(BinaryIO, copy)
-
-
 def _measurements(piece: Piece, keep: Sequence[str]) -> pl.DataFrame:
     found = {}
     for name, choices in (SOURCES | {f"column:{name}": name for name in keep}).items():
@@ -110,12 +98,12 @@ def _measurements(piece: Piece, keep: Sequence[str]) -> pl.DataFrame:
         if source is None:
             continue
         cells = piece.rows[source]
-        if name in ("proto", "state"):
+        if name == "proto":
+            values = protocols(piece, cells).cast(pl.Float64)
+        elif name == "state":
             text = cells.cast(pl.String).str.to_lowercase()
-            codes = PROTOCOLS if name == "proto" else {state: code for code, state in enumerate(STATES)}
-            values = text.replace_strict(codes, default=None, return_dtype=pl.Float64)
-            values = values.fill_null(text.str.replace(",", ".").cast(pl.Float64, strict=False))
-            values = values.fill_null(text.is_not_null().replace_strict({True: 255.0, False: None}))
+            values = text.replace_strict(STATES, range(len(STATES)), default=None, return_dtype=pl.Float64)
+            piece.refuse(text.is_not_null() & values.is_null(), cells, f"is none of {', '.join(STATES).upper()}")
         else:
             values = _numbers(piece, cells, name in COUNTS) * SECONDS.get(source, 1)
         found[name] = values.clip(-1e30, 1e30).cast(pl.Float32)
@@ -133,15 +121,28 @@ def _numbers(piece: Piece, cells: pl.Series, whole: bool) -> pl.Series:
     return counts(piece, cells).cast(pl.Float64) if whole else decimals(piece, cells)
 
 
+def _label_of(text: pl.Series) -> pl.Series:
+    """Null for a blank, and for a word that is not known."""
+    meanings = (NORMAL, 0), (UNDECIDED, UNLABELLED), (NOT_A_FLOOD, OTHER_ATTACK), (FLOOD, 1)
+    found = (pl.when(text.str.contains(words)).then(pl.lit(label, pl.Int8)) for words, label in meanings)
+    return pl.select(pl.coalesce(found)).to_series()
+
+
 def _truth(piece: Piece) -> list[pl.Series]:
     rows = piece.rows
     given = {name: rows[name].cast(pl.String).str.to_lowercase() for name in LABELS if name in rows.columns}
+    kinds = {name: _label_of(text) for name, text in given.items()}
+    if "type" in given and len(given) > 1:  # it may be about something else, such as the address family
+        vague = kinds["type"].is_null() | given["type"].is_in(list(PROTOCOLS))
+        backed = pl.select(pl.any_horizontal(text.is_not_null() for name, text in given.items() if name != "type"))
+        given["type"] = given["type"].set(vague & backed.to_series(), None)
     text = pl.select(pl.coalesce(given.values()).alias("label")).to_series()
     piece.refuse(text.str.contains(r"^-\d"), text, "could mean normal or attack; write 0 for normal and 1 for attack")
-    # A column called `type` may be about something else, such as the address family.
-    normal = text.str.contains(NORMAL) | given.get("label", text).str.contains(NORMAL)
-    plain_cases = pl.when(normal).then(0).when(text.str.contains(UNDECIDED).fill_null(True)).then(UNLABELLED)
-    label = plain_cases.when(text.str.contains(NOT_A_FLOOD)).then(OTHER_ATTACK).otherwise(1)
+    label = _label_of(text)
+    if "label" in kinds:
+        label = label.set(kinds["label"].eq_missing(0), 0)
+    cause = "is not a known label; write normal, ddos, unknown, or for other attacks a word such as scan or exploit"
+    piece.refuse(text.is_not_null() & label.is_null(), text, cause)
     ports = f"{SOURCES['sport']} {SOURCES['dport']}".split()
     content = rows.select(sorted(rows.columns)).drop(LINE).select(pl.exclude(IDENTITY, *ports, *LABELS))
     numbers = (pl.col(name).cast(pl.Float64, strict=False) for name in content.columns)
@@ -151,6 +152,6 @@ def _truth(piece: Piece) -> list[pl.Series]:
         for name, number in zip(content.columns, numbers, strict=True)
     )
     return [
-        rows.select(label.cast(pl.Int8).alias("label")).to_series(),
+        label.fill_null(UNLABELLED).alias("label"),
         content.select(hashes).hash_rows().alias("print"),
     ]

@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from netreeve.model.devices import Device
+from netreeve.model.devices import MOST_DEVICES, Device
 from netreeve.model.errors import InputError
 from netreeve.store.files import check_format
 
-FILE, FORMAT, MOST_DEVICES = "devices.sqlite", 1, 1_000_000
+FILE, FORMAT = "devices.sqlite", 1
 SCHEMA = """
 CREATE TABLE devices (id TEXT PRIMARY KEY, body BLOB NOT NULL, token_hash BLOB NOT NULL, psk TEXT);
 CREATE TABLE tenants (name TEXT PRIMARY KEY, token_hash BLOB NOT NULL);

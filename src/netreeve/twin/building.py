@@ -55,6 +55,11 @@ def scaled_quantity(kind: str, value: object, scale: float) -> float:
     return quantity(kind, value)
 
 
+def check_links(count: int) -> None:
+    if count > MOST_LINKS // 2:
+        raise InputError(f"more than {MOST_LINKS // 2} links")
+
+
 class Builder:
     def __init__(self) -> None:
         self.nodes: dict[str, int] = {}
@@ -63,7 +68,7 @@ class Builder:
         self._unused: dict[str, None] = {}
 
     def node(self, name: str) -> int:
-        if len(self.nodes) > MOST_NODES:
+        if len(self.nodes) >= MOST_NODES and name not in self.nodes:
             raise InputError(f"more than {MOST_NODES} nodes")
         return self.nodes.setdefault(name, len(self.nodes))
 
@@ -78,8 +83,7 @@ class Builder:
         return self.nodes[str(name)]
 
     def link(self, place: str, tail: int, head: int, attributes: Mapping[str, object], two_way: bool) -> None:
-        if len(self._links) >= MOST_LINKS // 2:
-            raise InputError(f"more than {MOST_LINKS // 2} links")
+        check_links(len(self._links) + 1)
         values: dict[str, Any] = {}
         try:
             for key, value in attributes.items():

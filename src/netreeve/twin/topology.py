@@ -1,6 +1,7 @@
 """The network as named nodes and one-way links, in columns. A copy shares every column that it does not change."""
 
 import difflib
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,10 @@ from netreeve.model.errors import InputError
 Column = NDArray[Any]
 METRICS = ("capacity", "delay", "jitter", "loss", "cost", "weight")
 MOST_NODES, MOST_LINKS = 1_000_000, 4_000_000
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 class LinkMeasurement(NamedTuple):
@@ -60,14 +65,14 @@ class Topology:
     def _folded(self) -> dict[str, set[int]]:
         found = defaultdict(set)
         for name, position in self.positions.items():
-            found[name.casefold()].add(position)
+            found[_fold(name)].add(position)
         return dict(found)
 
     def find(self, name: str) -> int | None:
         """Letter case matters only where two nodes differ in nothing else."""
         if name in self.positions:
             return self.positions[name]
-        alike = self._folded.get(name.strip().casefold(), set())
+        alike = self._folded.get(_fold(name.strip()), set())
         return next(iter(alike)) if len(alike) == 1 else None
 
     def node(self, name: str) -> int:

@@ -1,12 +1,10 @@
 """Any file of flows, told from its content."""
 
-import gzip
-import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, Literal, cast
+from typing import BinaryIO, Literal
 
 import numpy as np
 
@@ -18,6 +16,7 @@ from netreeve.observe.flows.capture import CHUNK, LATEST, PCAP_MAGIC, PCAPNG_MAG
 from netreeve.observe.flows.decoder import HOLD_FOR, Decoder
 from netreeve.observe.flows.exporters import ExporterSetting
 from netreeve.observe.flows.unwrap import Unwrapper, holds_exports
+from netreeve.observe.table_files import naming, unpacked
 
 CaptureKind = Literal["auto", "exports", "packets"]
 Batch = tuple[f.Flows, int]
@@ -103,18 +102,11 @@ class FlowFiles:
             if not quiet:
                 self.warnings.append(f"{path}: {text}")
 
-        try:
-            with ExitStack() as stack:
-                stream = raw = cast(BinaryIO, stack.enter_context(path.open("rb")))
-                if _peek(raw)[:2] == b"\x1f\x8b":
-                    stream = cast(BinaryIO, stack.enter_context(gzip.open(raw)))
-                yield stream, raw, warn
-        except EOFError:
-            warn("the compressed file is cut short")
-        except (OSError, zlib.error) as error:
-            raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        with naming(path), path.open("rb") as raw:
+            try:
+                yield unpacked(raw), raw, warn
+            except EOFError:
+                warn("the compressed file is cut short")
 
     def _read(self, stream: BinaryIO, warn: Warn) -> Iterator[Batch]:
         magic = _peek(stream)

@@ -8,7 +8,7 @@ import polars as pl
 
 from netreeve.model import flows as f
 from netreeve.model.kernel import Array
-from netreeve.model.protocols import FLAG_NAMES, ICMP, ICMP6, PROTOCOL_NAMES, TCP, UDP
+from netreeve.model.protocols import FLAG_NAMES, ICMP, ICMP6, TCP, UDP
 from netreeve.observe import cells
 from netreeve.observe.text_tables import LINE, Piece, read_pieces
 
@@ -49,9 +49,6 @@ FLAG_COUNTS = {
     f"{name}flag{ending}": bit for bit, name in [*FLAG_NAMES.items(), (128, "cwe")] for ending in ("count", "cnt")
 }
 WANTED = {name for names in NAMES.values() for name in names} | set(FLAG_COUNTS)
-PROTOCOL_NUMBERS = {name: str(number) for number, name in PROTOCOL_NAMES.items()} | {
-    "icmpv6": "58", "ipv6-icmp": "58", "ospfigp": "89", "ipv4": "4", "hopopt": "0", "eigrp": "88",
-}  # fmt: skip
 FLAG_LETTERS = "FSRPAUEC"
 
 
@@ -121,10 +118,7 @@ class _Columns:
 
     def _transport(self, flows: f.Flows) -> None:
         proto = self.column("proto")
-        if proto is not None and proto.dtype == pl.String:
-            proto = proto.str.to_lowercase().replace(PROTOCOL_NUMBERS)
-            self._piece.refuse(proto.str.contains("^[a-z]"), proto, "is not a known protocol; use its number")
-        flows[f.PROTO], absent = self.counts(proto, 255)
+        flows[f.PROTO], absent = self.counts(None if proto is None else cells.protocols(self._piece, proto))
         flows[f.MARKS] |= absent * f.NO_PROTO
         icmp = np.isin(flows[f.PROTO], (ICMP, ICMP6))
         dport = self.column("dport")

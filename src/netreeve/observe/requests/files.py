@@ -1,15 +1,11 @@
 """Finished logs, plain or gzipped, merged by time."""
 
-import gzip
 import heapq
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from io import BufferedReader
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -17,20 +13,17 @@ from netreeve.model.errors import InputError
 from netreeve.model.flows import SECOND
 from netreeve.model.requests import TIME, Requests, new_requests
 from netreeve.observe.requests.parser import PIECE, Parser
+from netreeve.observe.table_files import naming, unpacked
 
 DISORDER, MOST_HELD, HOPELESS = 120 * SECOND, 200_000, 100_000
 
 
 def read(path: Path, parser: Parser) -> Iterator[Requests]:
     """`-` is standard input."""
-    try:
-        with ExitStack() as stack:
-            raw = cast(BufferedReader, sys.stdin.buffer) if str(path) == "-" else stack.enter_context(path.open("rb"))
-            stream = stack.enter_context(gzip.open(raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            while (parser.tally.requests or parser.tally.unparsed < HOPELESS) and (piece := stream.read(PIECE)):
-                yield parser.feed(piece)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or f'damaged gzip file ({error})'}") from None
+    with naming(path), nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as raw:
+        stream = unpacked(raw)
+        while (parser.tally.requests or parser.tally.unparsed < HOPELESS) and (piece := stream.read(PIECE)):
+            yield parser.feed(piece)
     yield parser.finish()
     if parser.tally.mostly_unparsed:
         raise InputError(parser.tally.complaint())

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from netreeve.model.errors import InputError
 from netreeve.model.identities import Identity
+from netreeve.observe.table_files import opened
 
 MOST_DEVICES = 200_000
 _ALIASES = {
@@ -32,28 +33,27 @@ def _identity(cells: dict[str, object]) -> Identity:
 
 
 def _plain_number(value: str) -> str:
-    return f"{float(value.replace(',', '.')):.12g}" if re.fullmatch(r"\d{1,9}([.,]\d+)?", value) else value
+    """2,412 is 2412 MHz or 2.412 GHz, which is the same frequency. No other attribute has three decimals."""
+    if re.fullmatch(r"[1-9]\d{0,2}[.,' \xa0\u202f]\d{3}", value) and not value.endswith((".000", ",000")):
+        return re.sub(r"\D", "", value)
+    is_number = re.fullmatch(r"\d{1,9}([.,]\d+(e\+\d\d)?)?", value)
+    return f"{float(value.replace(',', '.')):.12g}" if is_number else value
 
 
 def read_identities(path: Path) -> list[Identity]:
-    from netreeve.observe.text_tables import LINE, read_pieces
+    from netreeve.observe.text_tables import LINE, at_most, read_pieces
 
     def lacking(names: set[str]) -> str | None:
         return None if any(COLUMNS.get(name) == "mac" for name in names) else "a `mac` column"
 
     found: list[Identity] = []
-    try:
-        with path.open("rb") as stream:
-            for piece in read_pieces(stream, COLUMNS, lacking):
-                if len(found) + len(piece.rows) > MOST_DEVICES:
-                    raise InputError(f"more than {MOST_DEVICES} devices")
-                for cells in piece.rows.iter_rows(named=True):
-                    try:
-                        found.append(_identity(cells))
-                    except ValueError as error:
-                        raise InputError(f"{piece.unit} {cells[LINE]}: {error}") from None
-    except (OSError, InputError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    with opened(path) as stream:
+        for piece in at_most(MOST_DEVICES, "devices", read_pieces(stream, COLUMNS, lacking)):
+            for cells in piece.rows.iter_rows(named=True):
+                try:
+                    found.append(_identity(cells))
+                except ValueError as error:
+                    raise InputError(f"{piece.unit} {cells[LINE]}: {error}") from None
     return found
 
 

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from netreeve.model.errors import InputError
+from netreeve.observe.table_files import opened
 from netreeve.observe.topologies import benchmarks, graph_files, link_lists
 from netreeve.observe.topologies.benchmarks import Network
 from netreeve.observe.topologies.rfc8345 import from_rfc8345
 from netreeve.twin.topology import Topology
 
-__all__ = ["Network", "from_rfc8345", "read_network", "read_topology", "text_of"]
+__all__ = ["Network", "from_rfc8345", "read_network", "read_topology", "start_of", "text_of"]
 
 MOST_BYTES = 256 << 20
 
@@ -20,20 +21,19 @@ MOST_BYTES = 256 << 20
 @contextmanager
 def text_of(path: Path) -> Iterator[str]:
     """Errors within name the file."""
-    try:
-        with path.open("rb") as stream:
-            raw = stream.read(MOST_BYTES + 1)
-        if len(raw) > MOST_BYTES:
+    with opened(path) as stream:
+        if len(raw := stream.read(MOST_BYTES + 1)) > MOST_BYTES:
             raise InputError(f"larger than {MOST_BYTES >> 20} MB")
-        yield raw.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text") from None
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        try:
+            yield raw.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        except UnicodeDecodeError:
+            raise InputError("not UTF-8 text") from None
+        except RecursionError:
+            raise InputError("nested too deeply") from None
+
+
+def start_of(text: str) -> str:
+    return re.sub(r"(?m)^[ \t]*#.*", "", text[:20_000]).lstrip()
 
 
 def read_topology(path: Path | str, directed: bool | None = None) -> Topology:
@@ -43,7 +43,7 @@ def read_topology(path: Path | str, directed: bool | None = None) -> Topology:
 
 def read_network(path: Path, directed: bool | None = None) -> Network:
     with text_of(path) as text:
-        start = re.sub(r"(?m)^\s*#.*", "", text[:20_000]).lstrip()
+        start = start_of(text)
         if re.match(r"(?i)NODES(\s+\d+)?\s*\n", start):
             return Network(benchmarks.repetita(text))
         if re.match(r"\d+[ \t]+\d+[ \t]+\d+\s*\n", start):
@@ -52,11 +52,11 @@ def read_network(path: Path, directed: bool | None = None) -> Network:
             return Network(benchmarks.numbered_links(text))
         if start.startswith("<"):
             return Network(graph_files.graphml(text))
-        if re.search(r"(?m)^\s*graph\s*\[", start):
+        if re.search(r"(?m)^[ \t]*graph\s*\[", start):
             return Network(graph_files.gml(text))
         if start.startswith("{") and not re.match(r"\{.*\}\s*\n\s*\{", start):
             return _json(text)
-        if link_lists.is_hand_written(start):
+        if link_lists.is_hand_written(start, text):
             return Network(link_lists.hand_written(text))
         return Network(link_lists.table(text, directed))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netreeve.model.errors import InputError
-from netreeve.twin.building import Builder
+from netreeve.twin.building import Builder, check_links
 from netreeve.twin.demands import Demands
 from netreeve.twin.topology import MOST_NODES, Topology
 
@@ -77,6 +77,7 @@ def numbered_links(text: str) -> Topology:
 
 def or_library(text: str) -> Network:
     """Counts, lower and upper limits, what each node uses, then `from to cost resources...` for each arc."""
+    check_links(int(min(float(stated[1]), 1e18)) if (stated := re.match(r"\s*\d+\s+(\d+)", text)) else 0)
     words = text.split()
 
     def refuse(index: int, cause: str) -> InputError:

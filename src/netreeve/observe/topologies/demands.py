@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from netreeve.model.errors import InputError
-from netreeve.observe.topologies import text_of
+from netreeve.observe.topologies import start_of, text_of
 from netreeve.observe.topologies.benchmarks import number_or_nan, rows_of, section
 from netreeve.observe.topologies.link_lists import ARROWS, is_hand_written, words_of
 from netreeve.twin.building import scaled_quantity
@@ -20,10 +20,10 @@ RATE_NAMES = ("rate", "demand", "traffic", "bandwidth", "bw", "volume", "load", 
 
 def read_demands(path: Path | str, topology: Topology) -> Demands:
     with text_of(Path(path)) as text:
-        start = re.sub(r"(?m)^\s*#.*", "", text[:20_000]).lstrip()
+        start = start_of(text)
         if re.match(r"(?i)DEMANDS(\s+\d+)?\s*\n\s*label\s+src\s", start):
             return _repetita(text, topology)
-        return _hand_written(text, topology) if is_hand_written(start) else _table(text, topology)
+        return _hand_written(text, topology) if is_hand_written(start, text) else _table(text, topology)
 
 
 def read_series(path: Path, nodes: int) -> Column:
@@ -72,6 +72,8 @@ def _hand_written(text: str, topology: Topology) -> Demands:
                 raise InputError(f"line {number}: expected `A -> B RATE`, or `A -- B RATE` for both ways")
             rate = " ".join(words[3:]).removeprefix("rate=")
             rows += [(number, words[0], words[2], rate), (number, words[2], words[0], rate)][: 1 + ARROWS[words[1]]]
+    if not rows:
+        raise InputError("it lists no demand")
     lines, sources, targets, rates = map(list, zip(*rows, strict=True))
     return _checked(topology, lines, sources, targets, rates, 1.0)
 

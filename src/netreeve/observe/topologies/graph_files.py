@@ -49,7 +49,7 @@ def gml(text: str) -> Topology:
     import networkx
 
     # The Topology Zoo has parallel links without declaring them.
-    text = re.sub(r"(?m)^(\s*graph\s*\[)", r"\1 multigraph 1", re.sub(r"\bmultigraph\s+[01]\b", "", text), count=1)
+    text = re.sub(r"(?m)^([ \t]*graph\s*\[)", r"\1 multigraph 1", re.sub(r"\bmultigraph\s+[01]\b", "", text), count=1)
     try:
         graph = networkx.parse_gml(text.encode("ascii", "xmlcharrefreplace").decode(), label="id")
     except (networkx.NetworkXError, TypeError, AttributeError, ValueError, IndexError) as error:

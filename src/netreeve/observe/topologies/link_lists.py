@@ -6,9 +6,9 @@ from collections import Counter
 from typing import Any
 
 from netreeve.model.errors import InputError
-from netreeve.twin.building import SPELLINGS, Builder, meaning
+from netreeve.twin.building import SPELLINGS, Builder, check_links, meaning
 from netreeve.twin.quantities import UNITS
-from netreeve.twin.topology import Topology
+from netreeve.twin.topology import MOST_LINKS, Topology
 
 ARROWS = {"--": True, "<->": True, "->": False}  # is it two-way?
 WORD = re.compile(r'#.*|(?:"[^"]*"|[^\s"])+|"')
@@ -20,7 +20,9 @@ ONE_WAY = {"directed": _YES, "oneway": _YES, "direction": _WAYS} | {
 }
 
 
-def is_hand_written(start: str) -> bool:
+def is_hand_written(start: str, text: str) -> bool:
+    if re.match(r"(?i)(node|default)s? ", start) and (" -- " in text or "-> " in text):
+        return True  # the declarations may go on for longer than `start`
     if not re.search(r"[,;\t|]", start) and re.search(r"--|->| - ", start):
         return True  # no table, so a mistyped arrow is best explained by this format's message
     return bool(re.search(r"""(?m)^[ \t]*(?:"[^"\n]*"|[^\s,;]+)[ \t]+(?:--|<?->)[ \t]+\S""", start))
@@ -35,6 +37,7 @@ def words_of(place: str, line: str) -> list[str]:
 
 def hand_written(text: str) -> Topology:
     """Once a `node` line is there, every node must be declared, which catches typing errors."""
+    check_links(len(re.findall(r"\s(?:--|<?->)\s", text)) if text.count("\n") >= MOST_LINKS // 2 else 0)
     builder, defaults, strict = Builder(), dict[str, str](), False
     for number, line in enumerate(text.split("\n"), 1):
         place = f"line {number}"
@@ -91,7 +94,9 @@ def table(text: str, directed: bool | None) -> Topology:
     from netreeve.observe.topologies import tables
 
     builder, rows = Builder(), list[tuple[str, int, int, dict[str, Any], bool | None]]()
-    for piece, source, target in tables.pieces(text, lambda names: None):
+    pieces = list(tables.pieces(text, lambda names: None))
+    check_links(sum(len(piece.rows) for piece, _, _ in pieces))
+    for piece, source, target in pieces:
         columns = {name: piece.rows[name].to_list() for name in piece.rows.columns if piece.rows[name].count()}
         for name in columns:
             if _kind(name) in UNITS:

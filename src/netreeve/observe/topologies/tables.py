@@ -28,7 +28,8 @@ def pieces(text: str, lacking: Callable[[set[str]], str | None]) -> Iterator[tup
     head = re.sub(r"(?i)(loss(?:[ _]?rate)?[ _(\[]*(?:in )?)%", r"\1percent", text[:20_000])
     head = re.sub(r"(?<![\dkKMGT])(?<!\d )([kKMGT]?)B(?:/s|ps)(?![a-z])", r"\1bytes", head)
     stream = io.BufferedReader(io.BytesIO((head + text[20_000:]).encode()))
-    for piece in read_pieces(stream, None, lambda names: lacking(names) if ends_in(names) else "`from` and `to`"):
+    named = {"name", "link", "id", *(end for pair in ENDS for end in pair)}
+    for piece in read_pieces(stream, None, lambda has: lacking(has) if ends_in(has) else "`from` and `to`", named):
         source, target = ends_in(set(piece.rows.columns)) or ("", "")
         for end in (source, target):
             piece.refuse(piece.rows[end].is_null(), piece.rows[end], "")
