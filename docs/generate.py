@@ -49,6 +49,8 @@ def present(kind):
 
 
 def values(kind):
+    if any("file" in (getattr(each, "extra", None) or ()) for each in getattr(kind, "types", [kind])):
+        return "path"
     match kind := present(kind):
         case types.LiteralType():
             return ", ".join(f"`{toml(value)}`" for value in kind.values)

@@ -22,7 +22,7 @@ BGP = '[bgp]\nlocal_as = 1\nrouter_id = "192.0.2.1"\n[[bgp.peer]]\naddress = "19
     [
         (PROTECT + '\n[[protect]]\nprefix = "10.0.0.1/8"', "line 5: protect[2]: '10.0.0.1/8' has host bits set"),
         (PROTECT + 'floor_pps = "many"', "line 3: protect[1].floor_pps: Expected `float`, got `str`"),
-        (PROTECT + PROTECT, "line 3: protect[2]: 198.51.100.0/24 is listed twice"),
+        (PROTECT + PROTECT, "line 4: protect[2]: 198.51.100.0/24 is listed twice"),
         ('[[protect]]\nprefix = "0.0.0.0/0"', "too wide to protect"),
         ('[modes]\ndos = "auto"', "line 2: modes.dos: no such engine"),
         ('\n[modes]\nddos = "automatic"', "line 3: modes"),

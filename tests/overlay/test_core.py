@@ -199,7 +199,7 @@ def test_a_packet_that_does_not_fit_the_mesh_changes_nothing(fields):
         ('name = "b"', 'name = "a"', "node a is listed twice"),
         ('name = "x"', 'name = "y"\n[[overlay.class]]\nname = "x"', "only one class may go without `dscp`"),
         ("delay = 1", "delay = 0", "a weight above 0"),
-        ("delay = 1", "dleay = 1", "unknown field `dleay`"),
+        ("delay = 1", "dleay = 1", "line 21: overlay.class[1].goal.dleay: unknown key; did you mean delay?"),
     ],
 )
 def test_mistakes_in_the_settings_are_named(tmp_path, old, new, message):

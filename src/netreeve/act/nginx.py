@@ -12,6 +12,7 @@ from netreeve.act.actuator import ActuatorError, Ending, Ledger, Outcome, run
 from netreeve.act.render.nginx import HEADER, render
 from netreeve.model.changes import Change
 from netreeve.model.changes.clients import ClientLimit
+from netreeve.model.paths import File
 from netreeve.model.prefixes import Prefix
 from netreeve.model.proposal import Lease
 
@@ -19,7 +20,7 @@ TIMEOUT, RELOAD_EVERY, RETRY_AFTER, NOTE = 30.0, 1.0, 5.0, "limits"
 
 
 class NginxSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    include: Annotated[str, Meta(pattern=r"\A/")]
+    include: Annotated[File, Meta(min_length=1)]
     reload: Annotated[tuple[str, ...], Meta(min_length=1)] = ("nginx", "-s", "reload")
     status: Literal[0, 429, 503] = 429  # 0 if nginx.conf has its own `limit_req_status` in `http`
 

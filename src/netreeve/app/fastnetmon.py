@@ -1,14 +1,16 @@
 """Convert a fastnetmon.conf and its network lists into our settings, and say what was not carried over."""
 
 import json
+import re
 from pathlib import Path
 from typing import NamedTuple
 
-from netreeve.app.settings import MAX_BYTES, parse
+from netreeve.app.settings import parse
 from netreeve.model.errors import InputError
 from netreeve.model.prefixes import Prefix, overlap, parse_prefix, within
+from netreeve.model.toml_files import MAX_BYTES
 
-HOOK = "fastnetmon"
+HOOK, MOST_KEYS = "fastnetmon", 5000
 # Keys, by their start, for which there is nothing to do.
 NOT_NEEDED = (
     "logging", "log_", "local_syslog", "remote_syslog", "pid_path", "cli_stats", "check_period", "sort_parameter",
@@ -63,8 +65,10 @@ class _Conversion:
         self.values: dict[str, str] = {}
         self.groups: list[str] = []
         self._used: set[str] = set()
-        for number, line in _lines(path):
-            key, equals, value = (part.strip() for part in line.partition("="))
+        if not 0 < len(lines := _lines(path)) <= MOST_KEYS:
+            raise InputError(f"{path}: it has {len(lines)} settings; 1 to {MOST_KEYS} are expected")
+        for number, line in lines:
+            key, equals, value = (part.strip().strip("\"'") for part in line.partition("="))
             if not equals:
                 raise InputError(f"{path}: line {number}: expected KEY = VALUE")
             if key.lower() == "hostgroup":
@@ -80,14 +84,17 @@ class _Conversion:
         return self.get(key).lower() == "on"
 
     def number(self, key: str, default: int = 0) -> int:
-        if not (value := self.get(key, str(default))).isdecimal():
-            raise InputError(f"{self.path}: {key} = {value!r} is not a whole number")
+        if not re.fullmatch("[0-9]{1,12}", value := self.get(key, str(default))):
+            raise InputError(f"{self.path}: {key} = {value[:60]!r} is not a whole number of up to 12 digits")
         return int(value)
 
     def beside(self, key: str, default: str) -> Path:
         """A list where the configuration says, or else beside it, as in a copy from another machine."""
         named = self.path.parent / self.get(key, default)
-        return named if named.exists() else self.path.parent / named.name
+        try:
+            return named if named.exists() else self.path.parent / named.name
+        except OSError as error:
+            raise InputError(f"{self.path}: {key}: {error.strerror}") from None
 
     def limits(self, group: str) -> list[str]:
         lines, enabled = [], self.get(f"{group}enable_ban", "on").lower() == "on"
@@ -130,7 +137,11 @@ def convert(path: Path, networks_path: Path | None = None) -> Imported:
     limits = dict.fromkeys(networks, old.limits(""))
     for group in old.groups:
         name, _, members = group.partition(":")
-        for member in (parse_prefix(text) for text in members.split(",") if text.strip()):
+        try:
+            hosts = [parse_prefix(text) for text in members.split(",") if text.strip()]
+        except InputError as error:
+            raise InputError(f"{path}: host group {name}: {error}") from None
+        for member in hosts:
             group_limits = old.limits(f"{name.strip().lower()}_")
             if any(within(member, network) for network in networks):
                 limits[member] = group_limits
@@ -167,7 +178,13 @@ def convert(path: Path, networks_path: Path | None = None) -> Imported:
             f"netflow_sampling_ratio = {rate}: set it as sampling_rate on the exporters that do not send their own"
         )
     if script:
-        lines += ["[[hook]]", f'name = "{HOOK}"', f"command = {json.dumps([script])}", 'style = "fastnetmon"', ""]
+        lines += [
+            "[[hook]]",
+            f'name = "{HOOK}"',
+            f"command = {json.dumps([script], ensure_ascii=False)}",
+            'style = "fastnetmon"',
+            "",
+        ]
         lines += [
             "# [supervisor]",
             f'# allow_lasting = ["hook:{HOOK}"]  # the script\'s bans would outlive a dead netreeve',
@@ -181,5 +198,5 @@ def convert(path: Path, networks_path: Path | None = None) -> Imported:
     try:
         parse(text, path.parent)
     except InputError as error:
-        raise InputError(f"{path}: {str(error).partition(': ')[2]}") from None
+        raise InputError(f"{path}: {re.sub('^line [0-9]+: ', '', str(error))}") from None
     return Imported(text, old.notes + old.left_over())

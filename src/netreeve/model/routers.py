@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from netreeve.model.errors import InputError
+from netreeve.model.paths import File
 from netreeve.model.sensors import DataModel
 
 PORTS = {"gnmi": 9339, "netconf": 830, "snmp": 161}
@@ -27,11 +28,11 @@ class Router(Struct, frozen=True, forbid_unknown_fields=True):
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     model: DataModel | None = None
     username: str | None = None
-    password_file: str | None = None  # for SNMP: the community, or with a username the authentication passphrase
-    key_file: str | None = None  # an SSH key, or that of `certificate_file`
+    password_file: File | None = None  # for SNMP: the community, or with a username the authentication passphrase
+    key_file: File | None = None  # an SSH key, or that of `certificate_file`
     # gNMI
-    ca_file: str | None = None
-    certificate_file: str | None = None
+    ca_file: File | None = None
+    certificate_file: File | None = None
     server_name: str | None = None
     encoding: Literal["proto", "json", "json_ietf"] = "proto"
     # NETCONF
@@ -41,7 +42,7 @@ class Router(Struct, frozen=True, forbid_unknown_fields=True):
     configure: bool = False
     # SNMPv3
     authentication: Literal["sha", "sha256", "sha512"] = "sha"
-    privacy_file: str | None = None
+    privacy_file: File | None = None
 
     def __post_init__(self) -> None:
         if (self.topology or self.configure or not self.counters) and self.protocol != "netconf":

@@ -1,7 +1,6 @@
 """Which values are pulled from routers, by which paths, and what comes back."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from netreeve.model.errors import InputError
+from netreeve.model.toml_files import tables_of, text_of
 
 DataModel = Literal["openconfig", "ietf", "ietf-2014", "iosxr", "if-mib"]
 BUILT_IN, MOST_SENSORS = Path(__file__).with_suffix(".toml"), 512
@@ -49,11 +49,11 @@ def bare(path: str) -> tuple[str, ...]:
 
 class Sensors:
     def __init__(self, file: Path | str | None = None) -> None:
-        try:
-            text = Path(file or BUILT_IN).read_text("utf-8-sig")
-            self.groups = msgspec.convert(tomllib.loads(text), dict[str, list[SensorPath]])
-        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise InputError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
+        with text_of(Path(file or BUILT_IN)) as text:
+            try:
+                self.groups = msgspec.convert(tables_of(text), dict[str, list[SensorPath]])
+            except msgspec.ValidationError as error:
+                raise InputError(str(error)) from None
         paths = [path for group in self.groups.values() for path in group]
         self.names = tuple(dict.fromkeys([*NEEDED, *(name for path in paths for name in path.leaves)]))
         self.column = {name: column for column, name in enumerate(self.names)}

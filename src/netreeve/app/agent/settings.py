@@ -1,8 +1,6 @@
 """The `[overlay]` table, which the controller and every agent share, and the numbers that it gives to things."""
 
-import tomllib
 import zlib
-from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from ipaddress import ip_address
@@ -14,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from netreeve.act.steering import MOST_GATES
+from netreeve.app.settings_text import SettingError, at, convert
 from netreeve.decide.overlay.core import Tuning
 from netreeve.decide.overlay.estimates import Estimates
 from netreeve.decide.overlay.learner import Learner
@@ -21,9 +20,11 @@ from netreeve.decide.overlay.mesh import Mesh
 from netreeve.decide.overlay.router import DEFAULT_KEYS
 from netreeve.links.agents.messages import MOST_NODES, Goal, Route
 from netreeve.model.errors import InputError
+from netreeve.model.paths import File
 from netreeve.model.prefixes import overlap, parse_prefix
+from netreeve.model.toml_files import tables_of, text_of
 
-MOST_BYTES, MOST_CLASSES = 4 << 20, 8
+MOST_CLASSES = 8
 Name = Annotated[str, Meta(pattern=r"\A[\w.-]{1,64}\Z")]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
 Digits = Annotated[str, Meta(pattern=r"\A[1-9]{10}\Z")]
@@ -69,7 +70,7 @@ class Link(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    key_file: str
+    key_file: Annotated[File, Meta(min_length=1)]
     node: Annotated[tuple[Node, ...], Meta(min_length=2, max_length=MOST_NODES)]
     link: tuple[Link, ...]
     classes: Annotated[tuple[TrafficClass, ...], Meta(min_length=1, max_length=MOST_CLASSES)] = field(
@@ -86,8 +87,6 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     cluster_keys: tuple[Digits, Digits, Digits] | None = None  # user, packet, node
 
     def __post_init__(self) -> None:
-        if not Path(self.key_file).is_absolute():
-            raise InputError("`key_file` must be an absolute path")
         Layout(self)
 
     def tuning(self) -> Tuning:
@@ -110,23 +109,25 @@ class Layout:
         self.links = sorted(settings.link, key=lambda link: link.label)
         self.classes = sorted(settings.classes, key=lambda kind: kind.name)
         self.names = [node.name for node in self.nodes]
-        self._check_repeats()
+        _check_repeats(settings)
         self._numbers = {name: number for number, name in enumerate(self.names)}
         self._link_numbers = {link.label: number for number, link in enumerate(self.links)}
+        self._check_values(settings)
         self.mesh = Mesh(len(self.nodes), [(self.node(k.nodes[0]), self.node(k.nodes[1])) for k in self.links])
         self.local = [_address(address) for link in self.links for address in link.addresses]  # by arc, at its tail
         self.prefixes = [[str(parse_prefix(prefix)) for prefix in node.prefixes] for node in self.nodes]
         self.sites = [number for number, prefixes in enumerate(self.prefixes) if prefixes]
         self.controller = _address(settings.controller) if settings.controller else None
-        self._check()
+        self._check(settings)
         on_first_link = {n: a for k in reversed(settings.link) for n, a in zip(k.nodes, k.addresses, strict=True)}
         self.addresses = [_address(node.address or on_first_link[node.name]) for node in self.nodes]
         self.owners: dict[str, int] = {}
         for node, address in [*zip(self.mesh.tail, self.local, strict=True), *enumerate(self.addresses)]:
             if self.owners.setdefault(address, node) != node:
-                raise InputError(f"{address} is given to two nodes")
-            if address in self.addresses and self.controller and (":" in address) != (":" in self.controller):
-                raise InputError(f"node {self.names[node]} needs an `address` of the controller's IP version")
+                raise SettingError(f"{address} is given to two nodes", *_last_place(settings, address))
+            if self.controller and address == self.addresses[node] and (":" in address) != (":" in self.controller):
+                cause = f"node {self.names[node]} needs an `address` of the controller's IP version"
+                raise SettingError(cause, "node", settings.node.index(self.nodes[node]))
         shared = self.names, self.prefixes, self.mesh.tail, self.local, [(c.name, c.dscp) for c in self.classes]
         self.checksum = zlib.crc32(msgspec.json.encode(shared))
 
@@ -150,42 +151,81 @@ class Layout:
         return [self.names[node] for node in self.mesh.nodes(route)]
 
     def route(self, source: str, destination: str, links: Iterable[str]) -> Route:
-        at, route = self.node(source), []
+        here, route = self.node(source), []
         for name in links:
             if name not in self._link_numbers:
                 raise InputError(f"there is no link {name!r}")
             arc = 2 * self._link_numbers[name]
-            route.append(arc + (self.mesh.tail[arc] != at))
-            at = self.mesh.head[route[-1]]
+            route.append(arc + (self.mesh.tail[arc] != here))
+            here = self.mesh.head[route[-1]]
         if not route or not self.mesh.is_route(tuple(route), self.node(source), self.node(destination)):
             raise InputError(f"these links are no route from {source} to {destination}")
         return tuple(route)
 
-    def _check_repeats(self) -> None:
-        for what, values in (
-            ("node {} is listed twice", self.names),
-            ("two links are called {}; give each a `name`", [link.label for link in self.links]),
-            ("class {} is listed twice", [kind.name for kind in self.classes]),
-            ("two classes take DSCP {}", [code for kind in self.classes for code in kind.dscp]),
-            ("only one class may go without `dscp`", [None for kind in self.classes if not kind.dscp]),
-        ):
-            for value in (value for value, count in Counter[object](values).items() if count > 1):
-                raise InputError(what.format(value))
+    def _check_values(self, settings: Settings) -> None:
+        with at("controller"):
+            _addresses([settings.controller])
+        for index, node in enumerate(settings.node):
+            with at("node", index, "address"):
+                _addresses([node.address])
+            with at("node", index, "prefixes"):
+                for prefix in node.prefixes:
+                    parse_prefix(prefix)
+        for index, link in enumerate(settings.link):
+            with at("link", index, "nodes"):
+                for name in link.nodes:
+                    self.node(name)
+            for key in ("addresses", "other_addresses"):
+                with at("link", index, key):
+                    for address in getattr(link, key) or ():
+                        _address(address)
 
-    def _check(self) -> None:
-        for name, gates in zip(self.names, self.mesh.gates, strict=True):
+    def _check(self, settings: Settings) -> None:
+        for node, gates in zip(self.nodes, self.mesh.gates, strict=True):
             if not 1 <= len(gates) <= MOST_GATES:
-                raise InputError(f"node {name} has {len(gates)} links, and needs 1 to {MOST_GATES}")
-        prefixes = [parse_prefix(prefix) for own in self.prefixes for prefix in own]
-        for a, b in pairwise(sorted(prefixes, key=lambda prefix: (prefix.version, prefix))):
+                cause = f"node {node.name} has {len(gates)} links, and needs 1 to {MOST_GATES}"
+                raise SettingError(cause, "node", settings.node.index(node))
+        owned = [(parse_prefix(text), index) for index, node in enumerate(settings.node) for text in node.prefixes]
+        for (a, first), (b, second) in pairwise(sorted(owned, key=lambda entry: (entry[0].version, entry))):
             if overlap(a, b):
-                raise InputError(f"the prefixes {a} and {b} overlap")
+                raise SettingError(f"the prefixes {a} and {b} overlap", "node", max(first, second), "prefixes")
+        versions = {prefix.version for prefix, _ in owned}
         for number, link in enumerate(self.links):
             there, back = ([ip_address(via).version for via in self.gateways(2 * number + end)] for end in (0, 1))
             if link.nodes[0] == link.nodes[1] or there != back or len(set(there)) < len(there):
-                raise InputError(f"link {link.label} needs two nodes, and pairs of addresses of one IP version each")
-            for version in {prefix.version for prefix in prefixes} - set(there):
-                raise InputError(f"link {link.label} needs `other_addresses` to carry IPv{version} prefixes")
+                cause = "needs two nodes, and pairs of addresses of one IP version each"
+            elif lacking := versions - set(there):
+                cause = f"needs `other_addresses` to carry IPv{min(lacking)} prefixes"
+            else:
+                continue
+            raise SettingError(f"link {link.label} {cause}", "link", settings.link.index(link))
+
+
+def _check_repeats(settings: Settings) -> None:
+    codes: list[tuple[int, object]] = [(i, code) for i, kind in enumerate(settings.classes) for code in kind.dscp]
+    for table, key, what, values in (
+        ("node", "name", "node {} is listed twice", enumerate(node.name for node in settings.node)),
+        ("link", "nodes", "two links are called {}; give each a `name`", enumerate(k.label for k in settings.link)),
+        ("class", "name", "class {} is listed twice", enumerate(kind.name for kind in settings.classes)),
+        ("class", "dscp", "two classes take DSCP {}", codes),
+        ("class", "dscp", "only one class may go without `dscp`",
+         [(index, None) for index, kind in enumerate(settings.classes) if not kind.dscp]),
+    ):  # fmt: skip
+        seen = set[object]()
+        for index, value in values:
+            if value in seen:
+                raise SettingError(what.format(value), table, index, key)
+            seen.add(value)
+
+
+def _last_place(settings: Settings, address: str) -> tuple[str, int, str]:
+    places = [("link", i, "addresses") for i, link in enumerate(settings.link) if address in _addresses(link.addresses)]
+    places += [("node", i, "address") for i, node in enumerate(settings.node) if address in _addresses([node.address])]
+    return places[-1]
+
+
+def _addresses(texts: Iterable[str | None]) -> list[str]:
+    return [_address(text) for text in texts if text]
 
 
 def _address(text: str) -> str:
@@ -200,14 +240,7 @@ def _address(text: str) -> str:
 
 def load(path: Path) -> Settings:
     """The file may be the controller's own: other tables are ignored."""
-    try:
-        with path.open("rb") as source:
-            raw = source.read(MOST_BYTES + 1)
-        if len(raw) > MOST_BYTES:
-            raise InputError(f"larger than {MOST_BYTES >> 20} MB")
-        if "overlay" not in (tables := tomllib.loads(raw.decode("utf-8-sig"))):
+    with text_of(path) as text:
+        if "overlay" not in (tables := tables_of(text)):
             raise InputError("it has no [overlay] table")
-        return msgspec.convert(tables["overlay"], Settings)
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-        cause = getattr(error, "strerror", None) or str(error).replace("`$", "`overlay")
-        raise InputError(f"{path}: {cause}") from None
+        return convert(tables["overlay"], Settings, text, ["overlay"], path.absolute().parent)

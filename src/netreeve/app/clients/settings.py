@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from netreeve.act.nginx import NginxSettings
 from netreeve.decide.clients.policy import Policy
 from netreeve.model.errors import InputError
+from netreeve.model.paths import File
 from netreeve.model.prefixes import parse_prefix
 
 Rate = Annotated[float, Meta(ge=0.1, le=1e7)]  # requests a second
@@ -27,16 +28,16 @@ class Load(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class IdentitySettings(Struct, frozen=True, forbid_unknown_fields=True):
-    register: str
-    seen: tuple[str, ...] = ()  # files; with none, the neighbour table is read
+    register: File
+    seen: tuple[File, ...] = ()  # files; with none, the neighbour table is read
     unknown: Action = "flag"
     changed: Action = "flag"
 
 
 class Peer(Struct, frozen=True, forbid_unknown_fields=True):
     url: str
-    token_file: str
-    certificate: str | None = None  # to trust, beside the system's
+    token_file: File
+    certificate: File | None = None  # to trust, beside the system's
 
     def __post_init__(self) -> None:
         parts = urlsplit(self.url)
@@ -45,7 +46,7 @@ class Peer(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Policy, frozen=True, forbid_unknown_fields=True):
-    logs: tuple[str, ...] = ()  # paths or patterns
+    logs: tuple[File, ...] = ()  # paths or patterns
     timezone: str | None = None
     haproxy_capture: Annotated[int, Meta(ge=0, le=100)] = 0
     flows: bool = False

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from netreeve.app.places import host_and_port
 from netreeve.model.devices import PRESETS, Name, Service
 from netreeve.model.errors import InputError
+from netreeve.model.paths import File
 
 
 class MqttSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -17,9 +18,9 @@ class MqttSettings(Struct, frozen=True, forbid_unknown_fields=True):
     listen: str = "127.0.0.1:1883"  # the embedded broker's
     client_id: Name = "netreeve"
     username: str | None = None
-    password_file: str | None = None
+    password_file: File | None = None
     tls: bool = False
-    ca_file: str | None = None
+    ca_file: File | None = None
     adopt_into: Name | None = None  # the service that an unknown device joins, on the broker's word
 
     def __post_init__(self) -> None:
@@ -33,7 +34,7 @@ class Forward(Struct, frozen=True, forbid_unknown_fields=True):
     name: Name
     tenant: Name
     webhook: Annotated[str, Meta(pattern=r"\Ahttps?://[^\s@]+\Z")] | None = None  # without it, to MQTT
-    token_file: str | None = None
+    token_file: File | None = None
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,8 +44,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     coap: str = "127.0.0.1:5683"
     coaps: str = ""
     mqtt: MqttSettings = MqttSettings()
-    tls_certificate: str | None = None
-    tls_key: str | None = None
+    tls_certificate: File | None = None
+    tls_key: File | None = None
     allow_cleartext: bool = False
     service: Annotated[tuple[Service, ...], Meta(min_length=1, max_length=1000)] = tuple(PRESETS.values())
     forward: tuple[Forward, ...] = ()

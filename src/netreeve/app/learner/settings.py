@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from netreeve.model.paths import File
 from netreeve.model.routers import Router
 
 
 class LearnerSettings(Struct, frozen=True, forbid_unknown_fields=True):
     router: Annotated[tuple[Router, ...], Meta(max_length=10_000)] = ()
     interval: Annotated[float, Meta(ge=0.1, le=600)] = 10
-    sensors: str | None = None
+    sensors: File | None = None
     method: Literal["best", "paper", "forest", "extra-trees", "perceptron"] = "best"
     false_positives: Annotated[float, Meta(ge=0, le=0.5)] = 0.005
     min_pps: Annotated[float, Meta(ge=1)] = 1000

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from netreeve.model.errors import InputError
+from netreeve.model.paths import File
 from netreeve.model.prefixes import parse_prefix
 from netreeve.model.protection import SHORTEST_PREFIX
 
@@ -40,10 +41,10 @@ class Router(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    topology: str | None = None
-    demands: str | None = None  # added to what the flows show
+    topology: File | None = None
+    demands: File | None = None  # added to what the flows show
     router: Annotated[tuple[Router, ...], Meta(max_length=MOST_ROUTERS)] = ()
-    segments_file: str | None = None  # with it, detours are exported, and no Linux route is set
+    segments_file: File | None = None  # with it, detours are exported, and no Linux route is set
     threshold: Annotated[float, Meta(ge=0.01, le=10)] = 0.9
     max_changes: Annotated[int, Meta(ge=0, le=1000)] = 20
     interval: Seconds = 2
