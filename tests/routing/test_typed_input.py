@@ -2,6 +2,7 @@ import pytest
 from typer.testing import CliRunner
 
 from netreeve.cli.main import application
+from netreeve.cli.network_files import growth, share
 from netreeve.model.errors import InputError
 from netreeve.observe.topologies import read_topology
 from netreeve.observe.topologies.demands import read_demands
@@ -42,4 +43,27 @@ def test_a_mistyped_link_list_is_explained(written, text, cause):
 def test_an_empty_name_is_no_node(written):
     words = ["route", str(written("a -- b")), "--from", "a", "--to", ""]
     with pytest.raises(InputError, match="unknown node ''"):
+        CliRunner().invoke(application(), words, catch_exceptions=False)
+
+
+def test_shares_and_factors():
+    assert list(map(growth, ("30%", "1.3", "1,3", "30x", "x30", "-20 %", "0.5X"))) == [1.3, 1.3, 1.3, 30, 30, 0.8, 0.5]
+    assert [share("--target", text, most=100) for text in ("80%", "0.8", "120%")] == [0.8, 0.8, 1.2]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("twin load --grow 30", "ambiguous; write 30% to add, or 30x"),
+        ("twin sweep --grow 0.3", "ambiguous; write 30% to add, or 0.3x"),
+        ("balance --grow -120%", "cannot be read"),
+        ("balance --target 80", "ambiguous; write it in percent, as 80%"),
+        ("route --from a --to b --max-loss 0.5", "as 0.5% or 50%"),
+        ("route --from a --to b --max-loss 150%", "more than 100%"),
+    ],
+)
+def test_an_ambiguous_share_is_refused(written, words, message):
+    words = [*words.split(), str(written("a -- b capacity=1G"))]
+    words += ["--demands", str(written("a -> b 1M", "demands"))] * (words[0] != "route")
+    with pytest.raises(InputError, match=message):
         CliRunner().invoke(application(), words, catch_exceptions=False)

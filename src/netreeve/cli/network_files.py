@@ -1,5 +1,6 @@
 """The options and file reading that `twin`, `route` and `balance` share."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from netreeve.observe.topologies import Network
     from netreeve.twin.demands import Demands
 
+NUMBER = r"(?:[0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+)(?:e-[0-9]{1,2})?"
 TopologyFile = Annotated[Path, typer.Argument(metavar="TOPOLOGY", help="Its format is told from the content.")]
 DemandFile = Annotated[Path | None, typer.Option("--demands", metavar="FILE", help="Rates between nodes.")]
 Fail = Annotated[
@@ -20,7 +22,7 @@ Fail = Annotated[
 ]
 Directed = Annotated[bool | None, typer.Option("--directed/--two-way", help="What the rows of a CSV link list are.")]
 Capacity = Annotated[str | None, typer.Option(metavar="RATE", help="For links that have none, such as 10G.")]
-Grow = Annotated[str | None, typer.Option(metavar="30%|1.3", help="Grow all demands by a share, or by a factor.")]
+Grow = Annotated[str | None, typer.Option(metavar="30%|2x", help="Grow all demands by a share, or by a factor.")]
 Top = Annotated[int, typer.Option(min=0, help="Rows to print; 0 for all. JSON always has all.")]
 
 
@@ -46,8 +48,8 @@ def demands_for(found: "Network", path: Path | None, grow: str | None) -> "Deman
 
     from netreeve.observe.topologies.demands import read_demands
     from netreeve.twin.loads import Igp
-    from netreeve.twin.quantities import quantity
 
+    factor = None if grow is None else growth(grow)
     demands = read_demands(path, found.topology) if path else found.demands
     if demands is None:
         raise typer.BadParameter("name a file of demands with --demands")
@@ -60,10 +62,30 @@ def demands_for(found: "Network", path: Path | None, grow: str | None) -> "Deman
         igp.loads()
     except InputError as error:
         raise InputError(f"{path or 'demands'}: {error}") from None
-    if grow is None:
-        return demands
-    try:
-        factor = 1 + quantity("cost", grow[:-1]) / 100 if grow.endswith("%") else quantity("cost", grow)
-    except InputError:
-        raise InputError(f"--grow {grow!r} cannot be read; write it like 30% or 1.3") from None
-    return demands.scaled(factor)
+    return demands if factor is None else demands.scaled(factor)
+
+
+def growth(text: str) -> float:
+    """A bare 30 or 0.3 may be meant as a share, so only what lies from 1 to 3 is a factor without saying so."""
+    found = re.fullmatch(rf"(x?) *([-+]?{NUMBER}) *([%x]?)", text.strip().lower().replace(",", "."))
+    if found and not (found[1] and found[3]):
+        number = float(found[2])
+        if not (found[1] or found[3] or 1 <= number <= 3):
+            percent = 100 * number if abs(number) < 1 else number
+            raise InputError(f"--grow {text} is ambiguous; write {percent:g}% to add, or {abs(number):g}x to multiply")
+        if (factor := 1 + number / 100 if found[3] == "%" else number) >= 0:
+            return factor
+    raise InputError(f"--grow {text!r} cannot be read; write it like 30% or 2x")
+
+
+def share(option: str, text: str, plain_up_to: float = 1, most: float = 1) -> float:
+    """`80%` or `0.8`. A bare number above `plain_up_to` may be meant in percent."""
+    if not (found := re.fullmatch(rf"({NUMBER}) *(%?)", text.strip().replace(",", "."))):
+        raise InputError(f"{option} {text!r} cannot be read; write it like 80% or 0.8")
+    number = float(found[1])
+    if not found[2] and number > plain_up_to:
+        other = f" or {100 * number:g}%" * (number <= most)
+        raise InputError(f"{option} {text} is ambiguous; write it in percent, as {number:g}%{other}")
+    if (number := number / 100 if found[2] else number) > most:
+        raise InputError(f"{option} {text} is more than {most:.0%}")
+    return number

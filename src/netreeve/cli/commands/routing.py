@@ -15,6 +15,7 @@ from netreeve.cli.network_files import (
     TopologyFile,
     demands_for,
     network,
+    share,
 )
 from netreeve.cli.output import Json, clean, print_json, print_table, warn
 from netreeve.model.errors import InputError
@@ -59,7 +60,8 @@ def route(
         from netreeve.twin.whatif import failed
 
         graph = failed(graph, fail)
-    asked = {"delay": max_delay, "jitter": max_jitter, "hops": max_hops, "loss": max_loss, "bandwidth": min_bandwidth}
+    loss = None if max_loss is None else share("--max-loss", max_loss, plain_up_to=0.05)
+    asked = {"delay": max_delay, "jitter": max_jitter, "hops": max_hops, "loss": loss, "bandwidth": min_bandwidth}
     ends = 0 if source is None else graph.node(source), len(graph.nodes) - 1 if target is None else graph.node(target)
     limits = {**(found.limits or {}), **read_limits(asked)}
     result = Router(graph, minimise, max_labels).route(*ends, limits, method, best, backup)  # type: ignore[arg-type]
@@ -96,7 +98,7 @@ def balance(
     method: Annotated[str, typer.Option(help="detours for the least peak; for the least delay gradient, deviation, "
                                         "hopfield, hopfield-softmax or hopfield-deviation.")] = "detours",
     max_changes: Annotated[str | None, typer.Option(metavar="N|5%", help="The most demands to move.")] = None,
-    target: Annotated[float, typer.Option(min=0, metavar="0.8", help="Stop once the peak is this low.")] = 0.0,
+    target: Annotated[str, typer.Option(metavar="80%", help="Stop once the peak is this low.")] = "0",
     seconds: Annotated[float, typer.Option(min=0.01, max=86400, help="CPU time for the search.")] = 2.5,
     fail: Fail = None, grow: Grow = None, capacity: Capacity = None, directed: Directed = None, top: Top = 20,
     as_json: Json = False,
@@ -106,13 +108,14 @@ def balance(
     from netreeve.twin.whatif import failed
 
     _one_of("--method", method, engine.METHODS)
+    peak = share("--target", target, most=100)
     found = network(topology, directed, capacity)
     wanted, most = demands_for(found, demands, grow), None
     if max_changes is not None:
         if not re.fullmatch(r"\d{1,9}|\d{1,3}(\.\d+)?%", max_changes):
             raise InputError(f"--max-changes {max_changes!r} cannot be read; write it like 20 or 5%")
         most = int(float(max_changes[:-1]) * len(wanted) / 100) if "%" in max_changes else int(max_changes)
-    result = engine.balance(failed(found.topology, fail or ()), wanted, method, most, target, seconds)
+    result = engine.balance(failed(found.topology, fail or ()), wanted, method, most, peak, seconds)
     for note in result.notes:
         warn(note)
     if as_json:

@@ -17,6 +17,7 @@ from netreeve.cli.network_files import (
     TopologyFile,
     demands_for,
     network,
+    share,
 )
 from netreeve.cli.output import Json, clean, print_json, print_table, warn
 from netreeve.model.units import bits
@@ -94,7 +95,7 @@ def flood(
     topology: TopologyFile,
     attack: Annotated[Path, typer.Option("--flood", metavar="FILE", help="The flood, written as demands.")],
     demands: DemandFile = None,
-    stopped: Annotated[float, typer.Option(min=0, max=1, help="The share of it that the filter stops.")] = 1.0,
+    stopped: Annotated[str, typer.Option(metavar="90%", help="The share of it that the filter stops.")] = "100%",
     filter_at: Annotated[list[str] | None, typer.Option(metavar="NODE", help="Default: where it enters.")] = None,
     fail: Fail = None, capacity: Capacity = None, directed: Directed = None, top: Top = 20, as_json: Json = False,
 ) -> None:  # fmt: skip
@@ -104,7 +105,9 @@ def flood(
     found = network(topology, directed, capacity)
     usual, flooding = demands_for(found, demands, None), demands_for(found, attack, None)
     nodes = [found.topology.node(name) for name in filter_at or ()]
-    result = whatif.flood(whatif.failed(found.topology, fail or ()), usual, flooding, stopped, nodes)
+    result = whatif.flood(
+        whatif.failed(found.topology, fail or ()), usual, flooding, share("--stopped", stopped), nodes
+    )
     if as_json:
         return print_json(result)
     print(clean(f"Peak utilisation {result.peak_utilisation:.1%}, and {result.peak_filtered:.1%} with the filter."))
