@@ -146,6 +146,48 @@ def test_the_command(tmp_path):
     assert "not an address" in netreeve("clients", log, "--proxy", "cdn", status=1).stderr
 
 
+def logged(tmp_path, rows, change=lambda number, line: line, **settings):
+    lines = visitors.log_lines(by_time(np.concatenate(rows)))
+    (tmp_path / "log").write_text("".join(change(number, line) for number, line in enumerate(lines)))
+    return judge_logs([tmp_path / "log"], Settings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("address", "tail", "assets"),
+    [("10.0.0.5", "", True), ("fd00::5", ' "203.0.113.{}"', False), ("198.51.100.5", ' "203.0.113.{}"', True)],
+)
+def test_an_unlisted_load_balancer_is_spared_and_named(tmp_path, address, tail, assets):
+    def behind(number, line):
+        line = address + line[line.index(" ") : -1] + tail.format(number % 200) + "\n"
+        return line if assets else line.replace(".png", "")
+
+    report = logged(tmp_path, site(), behind)
+    assert (report.clients, len(report.spared)) == ([], 1) and "seems to be a proxy" in report.warnings[0]
+    assert [v.verdict for v in logged(tmp_path, site(), behind, spare_likely_proxies=False).clients] == ["block"]
+
+
+def test_an_abuser_does_not_pass_for_a_proxy(tmp_path):
+    def disguised(number, line):
+        return line[:-2] + f'{number}" "203.0.113.{number % 200}"\n'
+
+    for rows in ([*site(), paced("192.0.2.7", 10, 90, 500, marks=r.STATIC)], [paced("192.0.2.7", 10, 90)]):
+        assert [v.client for v in logged(tmp_path, rows, disguised).clients] == ["192.0.2.7"]
+
+
+def test_a_log_without_referers_spares_a_typist_but_no_flood_or_scan(tmp_path):
+    paths = np.random.default_rng(1).integers(1 << 60, size=40)
+    rows = [paced("192.0.2.7", 5, 10), paced("192.0.3.7", 10, 30), paced("192.0.4.7", 8, 5, paths=paths, status=404)]
+
+    def haproxy(_, line):
+        address, _, _, stamp, _, method, target, _, status, *_ = line.split()
+        return f'{address}:9 {stamp}.000] in web/s 0/0/1/2/3 {status} 9 - - ---- 1/1/1/1/0 0/0 {method} {target} HTTP/1.1"\n'
+
+    for form in (haproxy, lambda _, line: line[: line.index(' "-"')] + "\n"):
+        found = {v.client: v.at - START for v in logged(tmp_path, rows, form, timezone="UTC").clients}
+        assert found.keys() == {"192.0.3.7", "192.0.4.7"} and max(found.values()) < 15
+    assert len(logged(tmp_path, rows).clients) == 3
+
+
 @pytest.mark.parametrize(("client", "hints"), [("10.0.0.1", 1), ("192.0.2.7", 0)])
 def test_a_private_address_is_pointed_out_as_a_likely_proxy(tmp_path, client, hints):
     (log := tmp_path / "access.log").write_text("".join(visitors.log_lines(paced(client, 10, 20))))

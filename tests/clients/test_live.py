@@ -128,13 +128,22 @@ def test_nftables_blocks_a_persistent_client_and_a_refused_device(site):
 def test_servers_share_their_findings(tmp_path, stack):
     first, second, port = tmp_path / "first", tmp_path / "second", free_port()
     first.mkdir(), second.mkdir()
-    (first / "log").write_text(f'203.0.113.9 - - [{time.time():.0f}] "GET / HTTP/1.0" 200 1\n' * 50)
+    (first / "log").write_text(f'203.0.113.9 - - [{time.time():.0f}] "GET / HTTP/1.0" 200 1\n' * 100)
     (second / "token").write_text("t" * 30)
     api = f'[api]\nlisten = "127.0.0.1:{port}"\n[[api.user]]\nname = "peer"\ntoken = "{"t" * 30}"'
     stack.enter_context(Running(first, f'[clients]\nlogs = ["{first}/log"]\n{api}')).wait("client", 120)
     peer = f'[[clients.peer]]\nurl = "http://127.0.0.1:{port}"\ntoken_file = "{second}/token"'
     found = stack.enter_context(Running(second, peer)).wait("client", 120)
     assert (found["client"], found["source"]) == ("203.0.113.9", "peer")
+
+
+def test_the_daemon_spares_a_likely_proxy_and_says_so(tmp_path, stack):
+    line = f'10.0.0.5 - - [{time.time():.0f}] "GET / HTTP/1.0" 200 1 "-" "curl" "203.0.113.9"\n'
+    (tmp_path / "log").write_text(line * 50)
+    daemon = stack.enter_context(Running(tmp_path, f'[clients]\nlogs = ["{tmp_path}/log"]'))
+    assert daemon.wait("client", 120)["spared"] == "it seems to be a proxy"
+    wait_for(lambda: "name it in clients.proxies" in str(daemon.command("status")))
+    assert daemon.command("status")["engines"]["clients"]["throttled"] == 0
 
 
 def test_messages_and_flows_lead_to_filters_and_overload_to_a_cap_on_routers(tmp_path):

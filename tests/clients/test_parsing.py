@@ -21,6 +21,11 @@ WHEN, STAMP = 1760104536, "10/Oct/2025:13:55:36 +0000"
 PROXIES = Dialect([parse_prefix("10.0.0.0/8")], 2, UTC)
 HAPROXY = '{}:33317 [10/Oct/2025:13:55:36.000] in static/srv1 10/0/30/69/109 404 2750 - - ---- 1/1/1/1/0 0/0 {} "GET /a.PNG?x HTTP/1.1"'
 
+PREFIXES = [
+    "Oct  9 13:55:36 web1 nginx: ", "<190>Oct 10 13:55:36 10.0.0.5 nginx[12]: ", "<190>Oct 10 13:55:36 nginx: ", "2025-10-10T13:55:36.1+00:00 web1 nginx: ",
+    "<190>1 2025-10-10T13:55:36Z web1 nginx 12 - - ", "web-1   | ", "web-1 | 2025-10-10T13:55:36.123456789Z ", "2025-10-10T13:55:36.1Z stdout F ", "[pod/web-0/nginx] ",
+]  # fmt: skip
+
 
 def parse(text, dialect=PROXIES):
     parser = Parser("log", dialect)
@@ -44,6 +49,10 @@ def line(peer="192.0.2.7", user="-", stamp=STAMP, tail=""):
         line("::ffff:192.0.2.7", stamp="10/OCT/2025:15:25:36 +0130"),
         line(stamp="2025-10-10T06:55:36-07:00"),
         "example.org:443 " + line(),
+        *(prefix + line() for prefix in PREFIXES),
+        *(prefix + HAPROXY.format("192.0.2.7", "") for prefix in PREFIXES),
+        *(prefix + '{"remote_addr":"192.0.2.7","msec":1760104536,"uri":"/a.PNG","status":404}' for prefix in PREFIXES),
+        json.dumps({"log": line(), "stream": "stdout"}, separators=(",", ":")),
         line("10.0.0.1", tail=' "-" "a \\"b\\"" "203.0.113.9, 192.0.2.7:4711, 10.9.9.9"'),
         line(tail=' "-" "curl" "203.0.113.9"'),
         "Oct 10 13:55:36 lb haproxy[14389]: " + HAPROXY.format("192.0.2.7", ""),
@@ -57,7 +66,11 @@ def line(peer="192.0.2.7", user="-", stamp=STAMP, tail=""):
 def test_every_format_gives_the_same_request(text):
     (row,) = rows = parse(text)
     assert names(rows) == ["192.0.2.7"]
-    assert (row[r.TIME], row[r.STATUS], row[r.MARKS] & ~r.FORWARDED) == (WHEN * 10**6, 404, r.STATIC)
+    assert (row[r.TIME], row[r.STATUS], row[r.MARKS] & ~(r.FORWARDED | r.BLIND | r.RELAYED)) == (
+        WHEN * 10**6,
+        404,
+        r.STATIC,
+    )
     assert row[r.PATH] == parse(line())[0, r.PATH]
 
 
@@ -109,6 +122,14 @@ def test_no_text_of_a_client_changes_its_address_or_hides_its_line(texts, apache
     rows = parse(f'192.0.2.7 {rest}"\n10.0.0.1 {rest}, 192.0.2.7"\n{json.dumps(entry | {"xff": texts[3]})}\n')
     assert names(rows) == ["192.0.2.7"] * 3
     assert rows[:, [r.TIME, r.STATUS]].tolist() == [[WHEN * 10**6, 404]] * 3
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_a_client_cannot_pose_as_a_prefix(prefix):
+    assert names(parse(prefix + line(user=prefix + "203.0.113.9 - -"))) == ["192.0.2.7"]
+    assert not len(parse(line("host.example", user=prefix + "203.0.113.9 - -")))
+    cut = prefix + line(tail=' "' + "a" * 16_384) + prefix + line("203.0.113.9")  # as Docker cuts a long line
+    assert names(parse(cut + prefix + line())) == ["192.0.2.7"] * 2
 
 
 @given(st.data())

@@ -21,7 +21,9 @@ Requests = Array
 COLUMNS = MARKS + 1
 
 # Bits of MARKS. Of a FLOW or a MESSAGE only the rate is known. A ZONELESS time is local, and not yet Unix time.
-STATIC, REFERRED, FORWARDED, PROXY, FLOW, MESSAGE, ZONELESS = (1 << bit for bit in range(7))
+# A BLIND line has no field for a referer. A RELAYED one names a further address, for which nobody trusted vouches.
+STATIC, REFERRED, FORWARDED, PROXY, FLOW, MESSAGE, ZONELESS, BLIND, RELAYED = (1 << bit for bit in range(9))
+AGENT = 16  # from this bit on, one of 16 is set by a hash of the user agent, if the client has a private address
 
 
 def new_requests(count: int) -> Requests:
@@ -45,6 +47,15 @@ def client_name(prefix: Prefix) -> str:
 
 def prefix_table(prefixes: Iterable[Prefix]) -> Array:
     return np.array([base_and_mask(prefix) for prefix in prefixes], np.int64).reshape(-1, 4)
+
+
+@inlined
+def is_private(client: int) -> bool:
+    """10/8, 172.16/12, 192.168/16, 100.64/10 or fc00::/7."""
+    if client >> 32 != 0xFFFF:
+        return client >> 57 == -2
+    four = client & 0xFFFFFFFF
+    return four >> 24 == 10 or four >> 20 == 0xAC1 or four >> 16 == 0xC0A8 or four >> 22 == 0x191
 
 
 @inlined

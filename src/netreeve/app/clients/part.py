@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from netreeve.act.nginx import Nginx
 from netreeve.app.clients import sharing
 from netreeve.app.clients.remedies import ENGINE, MOST_SERVERS, Remedies, Wish
-from netreeve.app.clients.report import dialect_of
+from netreeve.app.clients.report import dialect_of, proxy_hint
 from netreeve.app.clients.settings import IdentitySettings, Peer, Settings
 from netreeve.app.floods import Floods
 from netreeve.app.part import Host, InForce, Part
@@ -40,6 +40,10 @@ from netreeve.observe.requests.identities import neighbours, read_identities
 MOST_QUEUED, MOST_HELD, MOST_LOGS = 4096, 5000, 500
 ENOUGH_ORDINARY = 20  # requests on record, before a verdict is acted on unasked
 SHARE_EVERY, IDENTIFY_EVERY, IGNORED_AFTER, SILENT_AFTER = 5, 10, 20, 3600  # seconds
+
+
+def _news(verdict: ClientVerdict) -> tuple[str | None, ...]:
+    return verdict.verdict, verdict.cause, verdict.spared
 
 
 class Clients(Part):
@@ -149,7 +153,7 @@ class Clients(Part):
         wishes = [Wish(None, cap, True)] if cap and keeper and keeper.routers else []
         for verdict in kept:
             before = self.verdicts.get(verdict.client)
-            if not before or (before.verdict, before.cause) != (verdict.verdict, verdict.cause):
+            if not before or _news(before) != _news(verdict):
                 self._host.emit("client", verdict)
             if verdict.spared:
                 continue
@@ -160,6 +164,7 @@ class Clients(Part):
             else:
                 wishes.append(Wish(verdict, self._settings.rate))
         self.verdicts = {verdict.client: verdict for verdict in kept}
+        self._host.alert("clients:proxy", proxy_hint(sorted(kept, key=lambda v: v.at), "in clients.proxies"))
         self._host.propose(ENGINE, self._remedies.proposals(wishes, self.guard.ordinary_requests >= ENOUGH_ORDINARY))
 
     def _report_input(self, requests: int) -> None:

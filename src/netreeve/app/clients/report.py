@@ -1,19 +1,18 @@
 """`netreeve clients`: the client guard over finished logs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
 from netreeve.app.clients.settings import Settings
-from netreeve.decide.clients.guard import MOST_VERDICTS, Guard
-from netreeve.model.prefixes import overlap, parse_prefix
+from netreeve.decide.clients.guard import LIKELY_PROXY, MOST_VERDICTS, Guard
+from netreeve.model.prefixes import parse_prefix
+from netreeve.model.requests import client_of, is_private
 from netreeve.model.verdicts import ClientVerdict, Tally
 from netreeve.observe.requests.files import merged, read
 from netreeve.observe.requests.parser import Dialect, Parser
-
-PRIVATE = [parse_prefix(text) for text in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")]
 
 
 class ClientReport(Struct):
@@ -31,8 +30,15 @@ def dialect_of(settings: Settings) -> Dialect:
     return Dialect(settings.trusted, settings.haproxy_capture, zone)
 
 
-def _is_private(client: str) -> bool:
-    return any(overlap(parse_prefix(client), prefix) for prefix in PRIVATE)
+def proxy_hint(verdicts: Iterable[ClientVerdict], how: str) -> str | None:
+    """`how` is the way to name a proxy."""
+    inside = None
+    for found in verdicts:
+        if found.spared == LIKELY_PROXY:
+            return f"{found.client} seems to be a proxy, and is spared; name it {how} to judge its clients"
+        if not (inside or found.spared) and found.source == "log" and is_private(client_of(parse_prefix(found.client))):
+            inside = found.client
+    return inside and f"{inside} is a private address; if it is a proxy, name it {how} to judge its clients"
 
 
 def judge_logs(paths: Sequence[Path], settings: Settings) -> ClientReport:
@@ -46,9 +52,7 @@ def judge_logs(paths: Sequence[Path], settings: Settings) -> ClientReport:
     warnings += [f"{tally.log} is empty" for tally in tallies if not tally.requests]
     warnings += [f"only the first {MOST_VERDICTS} clients are listed"] * bool(guard.unlisted)
     found = sorted(guard.verdicts.values(), key=lambda verdict: verdict.at)
-    inside = (v.client for v in found if v.source == "log" and not v.spared and _is_private(v.client))
-    if suspect := next(inside, None):
-        warnings.append(f"{suspect} is a private address; if it is a proxy, name it with --proxy to judge its clients")
+    warnings += filter(None, [proxy_hint(found, "with --proxy")])
     return ClientReport(
         [verdict for verdict in found if not verdict.spared], [verdict for verdict in found if verdict.spared],
         sum(tally.requests for tally in tallies), sum(tally.unparsed for tally in tallies),

@@ -6,7 +6,22 @@ import numpy as np
 
 from netreeve.decide.clients.table import BURST, ERRORS, KINDS, PAGES, PROBING, SUBNET, VOLUME
 from netreeve.model.kernel import Array, Record, inlined, kernel
-from netreeve.model.requests import COUNT, FLOW, MARKS, MESSAGE, PATH, REFERRED, STATIC, STATUS
+from netreeve.model.requests import (
+    AGENT,
+    BLIND,
+    CLIENT,
+    COUNT,
+    FLOW,
+    FORWARDED,
+    MARKS,
+    MESSAGE,
+    PATH,
+    REFERRED,
+    RELAYED,
+    STATIC,
+    STATUS,
+    is_private,
+)
 
 # By kind of evidence: the least limit, and the seconds in which a sum falls to 1/e.
 FLOORS = np.array([20.0, 100.0, 200.0, 10.0, 30.0, 250.0])
@@ -15,6 +30,7 @@ STEADY_MEMORY, BROWSER_CREDIT = 180.0, 10.0
 FULL_PER_SECOND, SURPLUS_WEIGHT = 12, 0.15  # a page load is one short burst, and a flood is not
 BINS, BINS_PER_DOUBLING, FLOOR_BIN = 32, 4, 16
 LEAST_VISITS, USUAL_SHARE, MARGIN, MOST_STRETCH, KEPT_VISITS = 30, 0.9, 2.0, 8.0, 5000
+MANY_AGENTS, FEW_CLIENTS, BROWSING = 4, 16, 0.3  # the signs of a proxy
 
 SITE = np.dtype(
     [
@@ -59,6 +75,7 @@ def observe(record: Record, row: Array) -> float:
     if marks & (FLOW | MESSAGE):
         record.forgeable |= marks & FLOW != 0
         return 0.0
+    record.agents |= 0xFFFF if marks & RELAYED else marks >> AGENT
     # 408, 429 and 499 are the doing of a slow link, a throttle and a closed tab.
     failed = 400 <= status < 499 and status != 408 and status != 429
     if marks & STATIC:
@@ -66,7 +83,9 @@ def observe(record: Record, row: Array) -> float:
         novelty = 0.0 if marks & REFERRED else 0.1
         steady = -0.5 if marks & REFERRED or record.in_second > 3 else 0.5 * first
     else:
-        record.sums[BURST] += 0.25 * weight if marks & REFERRED else 1.0
+        # Where the log cannot tell, a page that succeeds gets the benefit of the doubt.
+        doubt = marks & BLIND and not failed
+        record.sums[BURST] += 0.25 * weight if marks & REFERRED else 0.25 if doubt else 1.0
         record.sums[PAGES] += weight
         record.sums[ERRORS] += failed * (0.5 if marks & REFERRED else 1.0)
         novelty, steady = 0.4 if marks & REFERRED else 1.0, 1.0 * first
@@ -82,6 +101,19 @@ def observe(record: Record, row: Array) -> float:
     before = max(record.steady, 0.0)
     record.steady = max(record.steady + steady, -BROWSER_CREDIT)
     return float(max(record.steady, 0.0) - before)
+
+
+@kernel
+def seems_proxy(record: Record, site: Record, row: Array) -> bool:
+    """Three of four signs, since a client can fake two. Holding back a load balancer would shut out the whole site."""
+    private = is_private(row[CLIENT])
+    if row[MARKS] & FORWARDED and not private:
+        return False
+    record.browses |= record.assets >= BROWSING * record.seen
+    agents = 0
+    for bit in range(16):
+        agents += record.agents >> bit & 1
+    return bool(private + (agents >= MANY_AGENTS) + (site.used[0] <= FEW_CLIENTS) + record.browses >= 3)
 
 
 @inlined

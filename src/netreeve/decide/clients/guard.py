@@ -19,6 +19,7 @@ from netreeve.model.verdicts import ClientVerdict, Source
 
 WEIGHTS = Path(__file__).with_name("weights.json")
 MOST_VERDICTS = 100_000
+LIKELY_PROXY = "it seems to be a proxy"
 CAUSES = {
     "burst": "a burst of pages without their images and scripts",
     "pages": "a sustained run of pages",
@@ -67,10 +68,10 @@ class Guard:
             done, count = judge(
                 rows, done, clients, subnets, self._sites, self._method, self._weights, self._blank, trace, self._events
             )
-            for index, level, cause, percent, until in self._events[:count].tolist():
-                self._note(rows[index].tolist(), level == BLOCK, cause, percent, until)
+            for index, level, cause, percent, until, proxy in self._events[:count].tolist():
+                self._note(rows[index].tolist(), level == BLOCK, cause, percent, until, proxy)
 
-    def _note(self, row: list[int], block: bool, cause: int, percent: int, until: int) -> None:
+    def _note(self, row: list[int], block: bool, cause: int, percent: int, until: int, proxy: int) -> None:
         prefix, name = _named(row[r.CLIENT], cause == WHOLE_SUBNET)
         at, word = row[r.TIME] / SECOND, list(CAUSES)[cause]
         reason = f"{CAUSES[word]}, at {percent}% of this site's limit"
@@ -83,6 +84,8 @@ class Guard:
                 source=next((source for mark, source in SOURCES.items() if row[r.MARKS] & mark), "log"),
                 spared=self.policy.spares(prefix),
             )  # fmt: skip
+        if found.spared in (None, LIKELY_PROXY):
+            found.spared = LIKELY_PROXY if proxy and self.policy.spare_likely_proxies else None
         found.until = max(found.until, until)
         if cause >= table.SUBNET and not found.subnet:
             found.subnet = str(r.client_prefix(row[r.CLIENT], subnet=True))

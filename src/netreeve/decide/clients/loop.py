@@ -1,6 +1,6 @@
 """The observe, orient and decide steps for a batch of requests."""
 
-from netreeve.decide.clients.evidence import fade, note_peak, observe, teach, weigh
+from netreeve.decide.clients.evidence import fade, note_peak, observe, seems_proxy, teach, weigh
 from netreeve.decide.clients.judges import DYNAMIC, pass_time, score
 from netreeve.decide.clients.table import KINDS, MOST_CLIENTS, MOST_SUBNETS, SUBNET, VOLUME, place, stale
 from netreeve.model.flows import SECOND
@@ -10,7 +10,7 @@ from netreeve.model.requests import CLIENT, COUNT, FLOW, MARKS, MESSAGE, PROXY, 
 CLEAR, THROTTLE, BLOCK = range(3)
 WHOLE_SUBNET = SUBNET + 1  # a cause, beside the kinds of evidence
 SWEEP = 4  # slots looked at for each request
-EVENT = 5  # numbers in one: row, level, cause, percent of the limit, until
+EVENT = 6  # numbers in one: row, level, cause, percent of the limit, until, whether it seems a proxy
 VISIT, RENEW_EVERY, SLIGHTLY_LATE = 120, 10, 10  # seconds
 MEMBER, BLOCKED_MEMBER = 7.0, 30.0  # a client's `steady`
 ROTATING = 1000.0  # new clients of one subnet in about a minute; no /24 has so many
@@ -126,9 +126,10 @@ def judge(
                 event = events[count]
                 event[0], event[1], event[4], count = index, client.level, client.until, count + 1
                 event[2], event[3] = (cause, 100 * own) if own >= 1 else (SUBNET, 100 * together)
+                event[5] = seems_proxy(client, site, row)
         if together >= 1 and subnet.sums[2] >= ROTATING * site.tolerance:
             if _decide(subnet, site, together >= 2, subnet_passed > 0):
                 event = events[count]
                 event[0], event[1], event[4], count = index, subnet.level, subnet.until, count + 1
-                event[2], event[3] = WHOLE_SUBNET, 100 * together
+                event[2], event[3], event[5] = WHOLE_SUBNET, 100 * together, 0
     return len(rows), count

@@ -26,6 +26,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     method: Method = "limits"
     tolerance: Annotated[float, Meta(ge=0.1, le=1000)] = 1  # multiplies every limit
     proxies: tuple[str, ...] = ()  # whose forwarded addresses are believed
+    spare_likely_proxies: bool = True  # addresses that are not in `proxies`, but behave like one
     allow: tuple[str, ...] = ()
     throttle_for: Seconds = 300
     block: bool = True

@@ -5,7 +5,20 @@ import numpy as np
 from netreeve.model.flows import SECOND
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix
 from netreeve.model.prefixes import V4_MAPPED
-from netreeve.model.requests import CLIENT, FORWARDED, MARKS, PATH, PROXY, STATIC, TIME, ZONELESS, listed
+from netreeve.model.requests import (
+    AGENT,
+    CLIENT,
+    FORWARDED,
+    MARKS,
+    PATH,
+    PROXY,
+    RELAYED,
+    STATIC,
+    TIME,
+    ZONELESS,
+    is_private,
+    listed,
+)
 
 SPACE, QUOTE, PLUS, COMMA, DASH, DOT, SLASH, COLON, QUERY, OPEN, BACKSLASH, CLOSE = b' "+,-./:?[\\]'
 LOWER, LETTER_P, LETTER_Z = 0x20, ord("p"), ord("z")
@@ -114,7 +127,7 @@ def endpoint(text: Array, start: int, end: int) -> tuple[bool, int, int]:
 @kernel
 def set_client(text: Array, start: int, end: int, high: int, low: int, proxies: Array, row: Array) -> None:
     """Walk the forwarded list from its right end, for as long as the address that vouches is a trusted proxy."""
-    while listed(proxies, high, low):
+    while True:
         first = end
         while first > start and text[first - 1] != COMMA:
             first -= 1
@@ -124,12 +137,24 @@ def set_client(text: Array, start: int, end: int, high: int, low: int, proxies: 
         while left < right and text[right - 1] == SPACE:
             right -= 1
         valid, next_high, next_low = endpoint(text, left, right)
+        if not listed(proxies, high, low):
+            row[MARKS] |= RELAYED if valid else 0
+            break
         if not valid or high == WORKERS:
             row[MARKS] |= PROXY
             break
         high, low, end = next_high, next_low, max(first - 1, start)
         row[MARKS] |= FORWARDED
     row[CLIENT] = low if high == 0 and low >> 32 == 0xFFFF else high
+
+
+@kernel
+def set_agent(text: Array, start: int, end: int, row: Array) -> None:
+    if is_private(row[CLIENT]):
+        digest = 0
+        for at in range(start, end):
+            digest = (digest * 131 + int64(text[at])) & 0xFFFFFFFFFFFF
+        row[MARKS] |= 1 << AGENT + (mix(digest, 1) & 15)
 
 
 @kernel

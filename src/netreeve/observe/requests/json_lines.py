@@ -17,14 +17,16 @@ NAMES = [
         "httpxforwardedfor xforwardedfor forwardedfor xff",
         "requestmethod method httpmethod",
         "requesturi request httprequest requestline uri url path requestpath httpuri",
+        "httpuseragent useragent agent",
     )
 ]
-NOTHING = "\n" * 6
+NOTHING = "\n" * 7
 
 
 class _Headers(msgspec.Struct, gc=False):
     referer: tuple[str, ...] = msgspec.field(default=(), name="Referer")
     forwarded: tuple[str, ...] = msgspec.field(default=(), name="X-Forwarded-For")
+    agent: tuple[str, ...] = msgspec.field(default=(), name="User-Agent")
 
 
 class _Request(msgspec.Struct, gc=False):
@@ -41,6 +43,11 @@ class _Caddy(msgspec.Struct, gc=False):
     request: _Request
 
 
+class _Docker(msgspec.Struct, gc=False):
+    log: str
+
+
+_decode_docker = msgspec.json.Decoder(_Docker).decode
 _decode_flat = msgspec.json.Decoder(dict[str, Any]).decode
 _decode_caddy = msgspec.json.Decoder(_Caddy, strict=False).decode
 _is_nested = re.compile(rb'"request": ?\{').search
@@ -57,12 +64,27 @@ def _values(line: bytes) -> tuple[object, ...]:
         caddy = _decode_caddy(line)
         request, headers = caddy.request, caddy.request.headers or _Headers()
         remote, asked = request.remote_ip or request.remote_addr, f"{request.method} {request.uri}"
-        return remote, caddy.ts, caddy.status, "".join(headers.referer), ",".join(headers.forwarded), asked
+        page, hops = "".join(headers.referer) or "-", ",".join(headers.forwarded)
+        return remote, caddy.ts, caddy.status, page, hops, asked, "".join(headers.agent)
     entry = _decode_flat(line)
-    peer, time, status, referer, forwarded, method, target = map(entry.get, _layout(tuple(entry)))
+    layout = _layout(tuple(entry))
+    peer, time, status, referer, forwarded, method, target, agent = map(entry.get, layout)
     if not isinstance(target, str):
         raise ValueError("no request")
-    return peer, time, status, referer or "", forwarded, f"{method or 'GET'} {target}" if target[:1] == "/" else target
+    asked = f"{method or 'GET'} {target}" if target[:1] == "/" else target
+    return peer, time, status, referer or "-" * (layout[3] in entry), forwarded, asked, agent
+
+
+def without_docker(data: bytes) -> bytes:
+    """The lines of Docker's own log files, as `docker compose logs` would print them."""
+
+    def unwrapped(found: re.Match[bytes]) -> bytes:
+        try:
+            return b"docker | " + _decode_docker(found[0]).log.rstrip().replace("\n", "?").encode()
+        except (ValueError, RecursionError):
+            return found[0]
+
+    return re.sub(rb'(?m)^\{"log":".*(?=\n)', unwrapped, data) if b'{"log":"' in data else data
 
 
 def _mended(line: bytes) -> bytes:
@@ -71,7 +93,7 @@ def _mended(line: bytes) -> bytes:
 
 
 def fields(line: bytes) -> str:
-    """The six lines that `lines.parse_fields` reads."""
+    """The seven lines that `lines.parse_fields` reads."""
     try:
         try:
             values = _values(line)
@@ -79,5 +101,5 @@ def fields(line: bytes) -> str:
             values = _values(_mended(line))
     except (ValueError, RecursionError):
         return NOTHING
-    text = "{}\n{}\n{}\n{}\n{}\n{}\n".format(*values)
-    return text if text.count("\n") == 6 else "".join(str(value).replace("\n", "?") + "\n" for value in values)
+    text = "{}\n{}\n{}\n{}\n{}\n{}\n{}\n".format(*values)
+    return text if text.count("\n") == 7 else "".join(str(value).replace("\n", "?") + "\n" for value in values)

@@ -1,7 +1,7 @@
 """Kernels for whole lines. A field is found by what the server wrote around it, never by what it looks like."""
 
 from netreeve.model.kernel import Array, kernel
-from netreeve.model.requests import COUNT, MARKS, REFERRED, STATUS, Requests
+from netreeve.model.requests import BLIND, COUNT, MARKS, REFERRED, STATUS, TIME, Requests
 from netreeve.observe.requests.fields import (
     CLOSE,
     COLON,
@@ -15,13 +15,16 @@ from netreeve.observe.requests.fields import (
     endpoint,
     find,
     number,
+    set_agent,
     set_client,
     set_target,
     set_time,
 )
+from netreeve.observe.requests.prefixes import after_prefix
 
 NEWLINE, BRACE, BAR, END_BRACE = b"\n{|}"
 MAX_LINE = 1 << 17
+CUT = 16_000  # Docker and containerd cut lines at 16 kB, and a client chooses how the second part begins
 UNREAD, BLANK, JSON = 0, -1, -2  # in COUNT, for a line that gave no request
 
 
@@ -53,14 +56,16 @@ def _common(text: Array, start: int, end: int, proxies: Array, row: Array) -> bo
     if not 0 <= row[STATUS] <= 999 or not set_time(text, opening + 1, quote - 2, row):
         return False
     set_target(text, quote + 1, stop, row)
-    first = last = end
-    for field in range(3 if len(proxies) else 1):
+    first = last = agent = agent_end = end
+    for field in range(3):
+        agent, agent_end = first, last
         first = min(find(text, at, end, QUOTE) + 1, end)
         last = closing_quote(text, first, end)
         at = last + 1
-        if field == 0 and last - first > 1:
-            row[MARKS] |= REFERRED
+        if field == 0:
+            row[MARKS] |= BLIND if first == end else REFERRED if last - first > 1 else 0
     set_client(text, first if last < end else end, last, high, low, proxies, row)  # a cut address is another one
+    set_agent(text, agent, agent_end, row)
     return True
 
 
@@ -98,40 +103,50 @@ def _haproxy(text: Array, start: int, end: int, proxies: Array, capture: int, ro
         first = min(last + 1, closing)
         last = find(text, first, closing, BAR)
     set_client(text, first, last, high, low, proxies, row)
+    row[MARKS] |= BLIND
     return True
 
 
 @kernel
-def parse_lines(text: Array, ends: Array, proxies: Array, capture: int, out: Requests) -> None:
-    """One row for each line. `ends` are the places of the newlines."""
+def parse_lines(text: Array, ends: Array, before: int, proxies: Array, capture: int, out: Requests) -> None:
+    """One row for each line. `ends` are the places of the newlines, and `before` is the length of the line before.
+
+    A JSON line gets the place of its object as TIME.
+    """
     for line in range(len(ends)):
         start, end, row = ends[line - 1] + 1 if line else 0, ends[line], out[line]
+        follows_cut, before = before >= CUT, end - start
         while start < end and text[end - 1] <= SPACE:
             end -= 1
         while start < end and text[start] <= SPACE:
             start += 1
         if start == end:
             row[COUNT] = BLANK
-        elif end - start > MAX_LINE:
-            row[COUNT] = UNREAD
-        elif text[start] == BRACE:
-            row[COUNT] = JSON
-        elif _common(text, start, end, proxies, row):
+            continue
+        if end - start > MAX_LINE:
+            continue
+        message = after_prefix(text, start, end)
+        if message == end or (follows_cut and message > start):
+            continue
+        if text[message] == BRACE:
+            row[COUNT], row[TIME] = JSON, message
+        elif _common(text, message, end, proxies, row):
             row[COUNT] = 1
         else:
             row[MARKS] = 0
-            row[COUNT] = _haproxy(text, start, end, proxies, capture, row)
+            row[COUNT] = _haproxy(text, message, end, proxies, capture, row)
 
 
 @kernel
 def parse_fields(text: Array, ends: Array, proxies: Array, out: Requests) -> None:
-    """Six lines for each row: peer, time, status, referer, forwarded list and request line."""
+    """Seven lines for each row: peer, time, status, referer (empty if not logged), forwarded list, request, agent."""
     for index in range(len(out)):
-        row, at = out[index], 6 * index
+        row, at = out[index], 7 * index
         valid, high, low = endpoint(text, ends[at - 1] + 1 if at else 0, ends[at])
         row[STATUS] = number(text, ends[at + 1] + 1, ends[at + 2])
         if valid and 0 <= row[STATUS] <= 999 and set_time(text, ends[at] + 1, ends[at + 1], row):
-            row[COUNT] = 1
-            row[MARKS] |= REFERRED if ends[at + 3] - ends[at + 2] > 2 else 0
+            row[COUNT], referer = 1, ends[at + 3] - ends[at + 2] - 1
+            row[MARKS] |= REFERRED if referer > 1 else 0 if referer else BLIND
             set_client(text, ends[at + 3] + 1, ends[at + 4], high, low, proxies, row)
             set_target(text, ends[at + 4] + 1, ends[at + 5], row)
+            set_agent(text, ends[at + 5] + 1, ends[at + 6], row)

@@ -26,20 +26,21 @@ class Dialect(NamedTuple):
 class Parser:
     def __init__(self, name: str, dialect: Dialect) -> None:
         self.tally, self._dialect, self._proxies = Tally(name), dialect, prefix_table(dialect.proxies)
-        self._rest, self._lines = b"", 0
+        self._rest, self._lines, self._last_length = b"", 0, 0
 
     def feed(self, piece: bytes) -> Requests:
         """A last line without its newline waits for the next piece."""
         data = self._rest + piece if self._lines else (self._rest + piece).removeprefix(BOM_UTF8)
-        data = data if b"\n" in data else data.replace(b"\r", b"\n")
+        data = json_lines.without_docker(data if b"\n" in data else data.replace(b"\r", b"\n"))
         text = np.frombuffer(data, np.uint8)
         ends = np.flatnonzero(text == NEWLINE)
         self._rest = data[data.rfind(b"\n") + 1 :][: 2 * MAX_LINE]
         rows = new_requests(len(ends))
-        parse_lines(text, ends, self._proxies, self._dialect.capture, rows)
+        parse_lines(text, ends, self._last_length, self._proxies, self._dialect.capture, rows)
         starts = np.append(0, ends + 1)
+        self._last_length = int(ends[-1] - starts[-2]) if len(ends) else self._last_length
         if len(objects := np.flatnonzero(rows[:, COUNT] == JSON)):
-            spans = zip(starts[objects].tolist(), ends[objects].tolist(), strict=True)
+            spans = zip(rows[objects, TIME].tolist(), ends[objects].tolist(), strict=True)
             rows[objects] = self._parse_json([data[start:end] for start, end in spans])
         unread = np.flatnonzero(rows[:, COUNT] == UNREAD)
         if len(unread) and not self.tally.unparsed:
