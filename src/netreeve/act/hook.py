@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import msgspec
@@ -33,6 +34,11 @@ class Note(Struct):
     made: bool = False
 
 
+@lru_cache(maxsize=16384)  # every change in force is named at each pass
+def _key(change: Change) -> str:
+    return str(change)
+
+
 class Hook:
     ending: Ending = "never"
 
@@ -48,7 +54,7 @@ class Hook:
 
     async def apply(self, leases: Sequence[Lease]) -> Outcome:
         """The script hears of a change once, even when a later proposal continues it."""
-        wanted = {str(lease.proposal.change): lease.proposal for lease in leases}
+        wanted = {_key(lease.proposal.change): lease.proposal for lease in leases}
         self._failed = {key: fault for key, fault in self._failed.items() if key in wanted or key in self._notes}
         for key in [key for key in self._notes if key not in wanted]:
             if await self._call(key, self._notes[key]):
@@ -60,7 +66,7 @@ class Hook:
                 self._keep(key, inverse)
                 if await self._call(key, self._note(proposal, "apply")):
                     self._keep(key, Note(inverse.arguments, inverse.text, made=True))
-        made = (lease.proposal for lease in leases if self._notes[str(lease.proposal.change)].made)
+        made = (lease.proposal for lease in leases if self._notes[_key(lease.proposal.change)].made)
         return Outcome(dict.fromkeys(p.id for p in made), next((fault[1] for fault in self._failed.values()), None))
 
     def _keep(self, key: str, note: Note) -> None:

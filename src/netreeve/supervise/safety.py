@@ -28,6 +28,10 @@ class Safety:
         for pair in self.exempt:
             self._exempt_to.setdefault(parse_prefix(pair.dst) if pair.dst else None, []).append(pair)
         self._must_reach = {*map(parse_prefix, speakers), *self._exempt_to}
+        self._lengths = {prefix.prefixlen for prefix in self._must_reach if prefix}
+
+    def _supernets(self, prefix: Prefix) -> list[Prefix]:
+        return [prefix.supernet(new_prefix=length) for length in self._lengths if length <= prefix.prefixlen]
 
     def refusal(self, change: Change) -> str | None:
         try:
@@ -44,7 +48,7 @@ class Safety:
         owners = (self._coverage.around(parse_prefix(prefix)) for prefix in (match.dst, match.src) if prefix)
         if not (owner := next(filter(None, owners), None)):
             return "neither its destination nor its source lies within a protected prefix"
-        holders = [None, *(_supernets(parse_prefix(match.dst)) if match.dst else ())]
+        holders = [None, *(self._supernets(parse_prefix(match.dst)) if match.dst else ())]
         if match in exempt_parts(match, [pair for dst in holders for pair in self._exempt_to.get(dst, ())]):
             return "it would touch only allow-listed or management traffic"
         if match.protocols == (TCP,) and ((BGP_PORT, BGP_PORT),) in (match.sport, match.dport):
@@ -63,13 +67,9 @@ class Safety:
         if prefix.num_addresses > 1:
             return "only single hosts are blackholed"
         # Management traffic to any other host is lost with the host; that is what the opt-in accepts.
-        if not self._must_reach.isdisjoint(_supernets(prefix)):
+        if not self._must_reach.isdisjoint(self._supernets(prefix)):
             return "a blackhole cannot spare the allow-listed, management or BGP traffic of this address"
         return None
-
-
-def _supernets(prefix: Prefix) -> list[Prefix]:
-    return [prefix.supernet(steps) for steps in range(prefix.prefixlen + 1)]
 
 
 def _prefix(text: str) -> Prefix:
