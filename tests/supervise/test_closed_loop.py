@@ -5,8 +5,9 @@ import pytest
 from support.flows import NETWORK, START
 
 from netreeve.app.detection import Detection
-from netreeve.app.flood_sight import rehearse, sights
+from netreeve.app.sensing.sight import rehearse, sights
 from netreeve.decide.ddos.escalation import Escalation, Escalator, Ladder, Uplink
+from netreeve.decide.ddos.fronts import front_of
 from netreeve.lab.traffic import Stream, as_packets, dns_amplification, resolver, sample, syn_flood, web_server
 from netreeve.model import flows as f
 from netreeve.model.changes.mitigation import Filter
@@ -32,7 +33,9 @@ def run(exporter, seconds, counts=False, kinds=("filter",), flood=FLOOD, uplinks
     )
     engine, escalator = (
         detection.engine,
-        Escalator(Escalation(after=10), uplinks, lambda change: not supervisor.refusal(change)),
+        Escalator(
+            Escalation(after=10), uplinks, lambda change: not supervisor.refusal(change), detection.engine.book.next_id
+        ),
     )
     for second in range(seconds):
         now, flows = Now(second + 1, second + 1), sample([*NORMAL, flood], START, second, second + 1, 1000)
@@ -48,9 +51,10 @@ def run(exporter, seconds, counts=False, kinds=("filter",), flood=FLOOD, uplinks
         engine.advance((START + second + 1) * f.SECOND)
         load = engine.traffic.rates()[1]
         cases = ((case, ladders.setdefault(case, Ladder())) for case in engine.cases.values())
-        supervisor.want(
-            "ddos", [p for pair in cases for p in escalator.proposals(*pair, load, engine.book, engine.now)], now
+        wanted = (
+            escalator.proposals(front_of(case), case.incident, ladder, load, engine.now) for case, ladder in cases
         )
+        supervisor.want("ddos", [proposal for proposals in wanted for proposal in proposals], now)
         for proposal in supervisor.to_rehearse():
             supervisor.rehearsed(proposal.id, rehearse(engine, proposal), now)
         supervisor.step(now)

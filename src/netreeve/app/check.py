@@ -16,6 +16,7 @@ from netreeve.app.settings import Settings
 from netreeve.decide.ddos.escalation import ENGINE
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
 from netreeve.model.errors import InputError
+from netreeve.model.extras import require
 from netreeve.model.match import Match
 from netreeve.model.prefixes import parse_prefix
 from netreeve.model.protection import Protected
@@ -38,6 +39,9 @@ async def check(settings: Settings) -> list[str]:
     for path in filter(None, (settings.api.tls_certificate, settings.api.tls_key)):
         if not os.access(path, os.R_OK):
             raise InputError(f"api: cannot read {path}")
+    if settings.cluster:
+        require("nats", "cluster")
+        settings.cluster.tls()
     exposed = [address for address in settings.flows.listen if host_and_port(address)[0] not in ("127.0.0.1", "::1")]
     if exposed and not settings.exporter:
         warnings.append(f"listening on {exposed[0]}, but with no [[exporter]] only loopback may send")

@@ -5,10 +5,8 @@ import contextlib
 import sqlite3
 import time
 import traceback
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
@@ -17,23 +15,23 @@ from netreeve.act.nftables import Nftables
 from netreeve.act.notify import Tone
 from netreeve.app import parts
 from netreeve.app.announcer import Announcer, Event, with_states
-from netreeve.app.detection import Detection
 from netreeve.app.enforcement import Worker, build_actuators, may_act, unenforceable
 from netreeve.app.floods import Floods
 from netreeve.app.part import InForce, Part
+from netreeve.app.seat import Seat
 from netreeve.app.settings import Settings
+from netreeve.decide.ddos.casebook import Numbering
 from netreeve.model.changes import Change
-from netreeve.model.errors import InputError
-from netreeve.model.incident import Expected, Finding, Incident, Rule, Surge
+from netreeve.model.errors import InputError, UnreachableError
+from netreeve.model.incident import Expected, Incident, Rule, Surge
 from netreeve.model.proposal import MANUAL, Entry, Proposal
 from netreeve.store.files import owning
 from netreeve.store.journal import Journal
 from netreeve.supervise.safety import Safety
-from netreeve.supervise.supervisor import Now, Rules, Step, Supervisor
+from netreeve.supervise.supervisor import SET_ASIDE, Now, Rules, Step, Supervisor
 
 MOST_UNWRITTEN, RESTART_PART_AFTER, PART_TIMEOUT = 20_000, 5.0, 10.0
 PAUSED, ACTUATORS = "paused", "actuators"
-T = TypeVar("T")
 
 
 def now() -> Now:
@@ -49,16 +47,19 @@ def last_actuators(journal: Journal) -> Settings:
 class Daemon:
     """Construct it inside `running`, or on a running event loop with a journal of your own."""
 
-    def __init__(self, settings: Settings, journal: Journal) -> None:
+    def __init__(self, settings: Settings, journal: Journal, seat: Seat | None = None) -> None:
+        self.seat = seat or Seat()
         self.settings, self.state, self.journal = settings, settings.state_folder, journal
         self.started_at = time.time()
         self.announcer = Announcer(settings.notify.urls)
-        self._issued = Counter(journal.issued())
+        self._numbering = Numbering(journal.issued())
         self._wake = asyncio.Event()
         self._unwritten: list[Step] = []
         self._findings: list[Incident | Surge] = []
         self._tasks: list[asyncio.Task[None]] = []
-        self.floods = Floods(self, lambda change: not self.refusal(change), self._take_findings)
+        self.floods = Floods(
+            self, self.seat.sensing(self), lambda change: not self.refusal(change), self._take_findings
+        )
         self.parts: dict[str, Part] = {self.floods.name: self.floods}
         for name, table in settings.parts.items():
             self.parts[name] = parts.module(name).build(table, self)
@@ -70,7 +71,7 @@ class Daemon:
         return [actuator for part in self.parts.values() for actuator in part.actuators]
 
     def new_worker(self, actuator: Actuator) -> Worker:
-        return Worker(actuator, self._wake.set, self.alert)
+        return Worker(actuator, self._wake.set, self.alert, self.seat.permit)
 
     def rules(self) -> Rules:
         settings, actuators = self.settings, [worker.actuator for worker in self.workers.values()]
@@ -92,8 +93,7 @@ class Daemon:
         self._wake.set()
 
     def next_id(self, letter: str) -> str:
-        self._issued[letter] += 1
-        return f"{letter}-{self._issued[letter]}"
+        return self._numbering(letter)
 
     def entries(self) -> list[Entry]:
         return [tracked.entry for tracked in self.supervisor.open.values()]
@@ -117,22 +117,17 @@ class Daemon:
         )
         self._wake.set()
 
-    async def ask(self, question: Callable[[Detection], T]) -> T:
-        return await self.floods.ask(question)
-
     def part_for(self, proposal: Proposal) -> Part | None:
         return self.floods if proposal.engine == MANUAL else self.parts.get(proposal.engine)
 
-    def _take_findings(self, findings: list[Finding], issued: dict[str, int]) -> None:
-        self._issued |= Counter(issued)
-        for finding in findings:
-            if isinstance(finding, Incident):
-                self.report(finding)
-            elif isinstance(finding, Surge):
-                self._findings.append(finding)
-                self.emit("surge", finding)
-            elif isinstance(finding, Rule) and finding.until is None:
-                self.announcer.issued_at[finding.id] = finding.since
+    def _take_findings(self, incidents: list[Incident], surges: list[Surge], rules: list[Rule]) -> None:
+        self.announcer.issued_at |= {rule.id: rule.since for rule in rules}
+        for incident in incidents:
+            self.report(incident)
+        for surge in surges:
+            self._findings.append(surge)
+            self.emit("surge", surge)
+            self._wake.set()
 
     async def reconcile(self) -> None:
         """Take over what the last run left in the journal, and make the outside match it."""
@@ -142,13 +137,18 @@ class Daemon:
         for entry in self.journal.open_entries():
             self.supervisor.restore(entry, now())
         self.supervisor.recheck(now())
-        for incident in self.journal.incidents(10_000, only_open=True):
-            incident.ended_at, incident.evidence = (
-                time.time(),
-                [*incident.evidence, "netreeve restarted before its end"],
-            )
-            self._findings.append(incident)
+        for entry in self.journal.ended_since(time.time() - SET_ASIDE):
+            self.supervisor.remember(entry, now())
+        if not self.seat.is_shared:
+            self.cut_short(self.journal.incidents(10_000, only_open=True), "netreeve restarted before its end")
         self.commit()
+
+    def cut_short(self, incidents: Sequence[Incident], why: str) -> None:
+        for incident in incidents:
+            self._findings.append(
+                msgspec.structs.replace(incident, ended_at=time.time(), evidence=[*incident.evidence, why])
+            )
+        self._wake.set()
 
     def note_actuators(self) -> None:
         """Keep what it takes to withdraw their changes. BGP's go with the daemon, so its passwords are not kept."""
@@ -172,34 +172,31 @@ class Daemon:
 
     async def start(self) -> None:
         await self.reconcile()
-        await self.floods.start(self._issued)
+        await self.floods.start()
         self._tasks = [asyncio.create_task(self._keep_running(name, work)) for name, work in self._work()]
 
     def _work(self) -> list[tuple[str, Callable[[], Awaitable[None]]]]:
         return [
             ("supervisor", self._supervise),
             ("measuring", self._measure),
+            ("sensing", self.floods.sensing.run),
             *((n, p.run) for n, p in self.parts.items()),
         ]
 
     async def stop(self) -> list[str]:
-        """Withdraw everything. Returns what could not be."""
+        """Withdraw everything, unless another controller is to take over. Returns what could not be."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        if self._tasks:
-            for incident in await self.floods.open_incidents():
-                incident.ended_at, incident.evidence = (
-                    time.time(),
-                    [*incident.evidence, "netreeve stopped before its end"],
-                )
-                self._findings.append(incident)
+        problems = []
+        if self._tasks and not self.seat.is_shared:
+            self.cut_short(self.floods.open_incidents(), "netreeve stopped before its end")
             self.supervisor.stop(now())
             self.commit()
-        problems = await self.retire_workers() if self._tasks else []
-        if not self._tasks:  # a failed start leaves the last run's changes to their leases
+            problems = await self.retire_workers()
+        else:  # also after a failed start, the changes are left to their leases
             await asyncio.gather(*(worker.abandon() for worker in self.workers.values()))
-        await self.floods.stop()
+        await self.floods.sensing.stop()
         return problems
 
     async def retire_workers(self) -> list[str]:
@@ -212,7 +209,7 @@ class Daemon:
         self._unwritten += steps
         try:
             if self._unwritten or self._findings:
-                self.journal.record(self._unwritten, self._findings, self._issued)
+                self.journal.record(self._unwritten, self._findings, dict(self._numbering.issued))
                 self._unwritten, self._findings = [], []
                 self.alert("journal", None)
         except sqlite3.Error as error:
@@ -250,16 +247,20 @@ class Daemon:
             waiting = self.supervisor.to_rehearse()
             outcomes = await asyncio.gather(*(self.rehearse(proposal) for proposal in waiting))
             for proposal, outcome in zip(waiting, outcomes, strict=True):
-                self.supervisor.rehearsed(proposal.id, outcome, now())
+                if outcome is not None:
+                    self.supervisor.rehearsed(proposal.id, outcome, now())
             self.settle()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(0.5 if self.supervisor.open or self._unwritten or self._findings else None):
                     await self._wake.wait()
 
-    async def rehearse(self, proposal: Proposal) -> Expected | str:
+    async def rehearse(self, proposal: Proposal) -> Expected | str | None:
+        """None if its detector cannot be reached just now."""
         part = self.part_for(proposal)
         try:
             return await asyncio.wait_for(part.rehearse(proposal), PART_TIMEOUT) if part else "its engine is off"
+        except UnreachableError:
+            return None
         except Exception as error:  # what cannot be rehearsed is not done
             return f"the rehearsal failed ({error!r})"
 
@@ -291,15 +292,18 @@ class Daemon:
 
 
 @contextlib.asynccontextmanager
+async def started(daemon: Daemon, subscriber: Callable[[Event], None] | None) -> AsyncIterator[Daemon]:
+    daemon.announcer.subscribers += [subscriber] if subscriber else []
+    try:
+        await daemon.start()
+        yield daemon
+    finally:
+        for problem in await daemon.stop():
+            daemon.alert(f"left:{problem}", f"changes may be left in place by {problem}; run `netreeve withdraw --all`")
+
+
+@contextlib.asynccontextmanager
 async def running(settings: Settings, subscriber: Callable[[Event], None] | None = None) -> AsyncIterator[Daemon]:
     with owning(settings.state_folder), contextlib.closing(Journal(settings.state_folder)) as journal:
-        daemon = Daemon(settings, journal)
-        daemon.announcer.subscribers += [subscriber] if subscriber else []
-        try:
-            await daemon.start()
+        async with started(Daemon(settings, journal), subscriber) as daemon:
             yield daemon
-        finally:
-            for problem in await daemon.stop():
-                daemon.alert(
-                    f"left:{problem}", f"changes may be left in place by {problem}; run `netreeve withdraw --all`"
-                )

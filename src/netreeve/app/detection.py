@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from netreeve.decide.ddos.casebook import Casebook
 from netreeve.decide.ddos.engine import FloodEngine
 from netreeve.model.flows import Flows, one_way
 from netreeve.model.protection import Protected
@@ -10,8 +11,8 @@ from netreeve.twin.traffic import Traffic
 
 
 class Detection:
-    def __init__(self, protected: Sequence[Protected], shards: int = 1) -> None:
-        self.engine = FloodEngine(Traffic(protected, shards))
+    def __init__(self, protected: Sequence[Protected], shards: int = 1, book: Casebook | None = None) -> None:
+        self.engine = FloodEngine(Traffic(protected, shards), book)
         self.duplicates = Duplicates()
         self.flows = 0
 

@@ -34,7 +34,8 @@ def build_actuators(settings: Settings, ledger: Callable[[str], Ledger]) -> dict
     if settings.nftables.enabled:
         built[Nftables(settings.nftables, exempt)] = settings.nftables
     if settings.bgp and settings.bgp.peer:
-        built[Bgp(settings.bgp, exempt, settings.state_folder / "bgp", settings.supervisor.lease)] = settings.bgp
+        folder, lease = settings.state_folder / "bgp", settings.supervisor.lease
+        built[Bgp(settings.bgp, exempt, folder, lease, graceful=bool(settings.cluster))] = settings.bgp
     for hook in settings.hook:
         built[Hook(hook, ledger(f"hook:{hook.name}"), exempt)] = hook
     return built
@@ -57,9 +58,10 @@ def may_act(actuator: Actuator, allow_lasting: Sequence[str]) -> bool:
 
 class Worker:
     def __init__(
-        self, actuator: Actuator, on_change: Callable[[], None], alert: Callable[[str, str | None], None]
-    ) -> None:
-        self.actuator, self._on_change, self._alert = actuator, on_change, alert
+        self, actuator: Actuator, on_change: Callable[[], None], alert: Callable[[str, str | None], None],
+        permit: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext,
+    ) -> None:  # fmt: skip
+        self.actuator, self._on_change, self._alert, self._permit = actuator, on_change, alert, permit
         self.outcome = Outcome({})
         self._leases: list[Lease] = []
         self._wake, self._idle = asyncio.Event(), asyncio.Event()
@@ -104,10 +106,11 @@ class Worker:
 
     async def _run(self) -> None:
         while True:
-            self._wake.clear()
             before = self.outcome
             try:
-                self.outcome = await self.actuator.apply([x for x in self._leases if x.until > time.monotonic()])
+                async with self._permit():
+                    self._wake.clear()
+                    self.outcome = await self.actuator.apply([x for x in self._leases if x.until > time.monotonic()])
             except (ActuatorError, OSError, sqlite3.Error) as error:
                 self.outcome = Outcome({}, str(error))
             except Exception as error:  # a fault in one actuator must not end its renewals

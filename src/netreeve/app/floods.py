@@ -1,118 +1,89 @@
-"""The flood engine in the running loop: sockets in, proposals out, and what it has learned kept on disk."""
+"""The flood engine as the controller sees it: the watches' news becomes proposals, and they answer for the effects."""
 
 import asyncio
 import time
-import traceback
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Concatenate, cast
 
-import msgspec
-
-from netreeve.app.detection import Detection
-from netreeve.app.detector import Detector
-from netreeve.app.flood_sight import rehearse, sights
-from netreeve.app.flow_health import FlowAlerts, FlowStatus, flow_status
 from netreeve.app.part import Host, InForce, Part
-from netreeve.app.places import host_and_port
+from netreeve.app.sensing.health import FlowAlerts, FlowStatus, flow_status
+from netreeve.app.sensing.interface import Arguments, Sensing, T
+from netreeve.app.sensing.watch import Update, Watch
 from netreeve.app.settings import Settings
-from netreeve.app.warm_up import warm_up
-from netreeve.decide.ddos.case import Case
-from netreeve.decide.ddos.escalation import ENGINE, Escalator, Ladder
+from netreeve.decide.ddos.escalation import ENGINE, Escalator, Ladder, Remedy
 from netreeve.model.changes import Change
+from netreeve.model.errors import UnreachableError
 from netreeve.model.flows import SECOND
-from netreeve.model.incident import Expected, Finding, Incident
+from netreeve.model.incident import Expected, Incident, Rule, Surge
 from netreeve.model.proposal import Measurement, Proposal
-from netreeve.observe.flows import receiver
-from netreeve.observe.flows.decoder import Decoder
-from netreeve.observe.flows.exporters import Exporter
-from netreeve.store.history import History
-from netreeve.store.learned import Learned
-from netreeve.supervise.effects import Effect
-from netreeve.twin.meters import TICKS
-from netreeve.twin.samples import Samples, join
-from netreeve.twin.traffic import OVERVIEW_CAPACITY, Traffic
+from netreeve.supervise.effects import Effect, Sight
+from netreeve.twin.samples import Samples
 
-SAVE_TEMPLATES, SAVE_HISTORY, SAVE_BASELINES, PULL_HISTORY = 5, 300, 600, 20  # seconds
-MOST_HISTORY_ROWS = 250_000
-T = TypeVar("T")
-
-Findings = Callable[[list[Finding], dict[str, int]], None]
+UNSEEN = Sight(True, 0.0, 0.0, {}, {}, 0.0)
+Findings = Callable[[list[Incident], list[Surge], list[Rule]], None]
 
 
 class Floods(Part):
     name = ENGINE
 
-    def __init__(self, host: Host, available: Callable[[Change], bool], on_findings: Findings) -> None:
-        self._host, self._available, self._on_findings = host, available, on_findings
-        self._learned = Learned(host.state, lambda message: host.alert("damaged", message))
-        self.history = History(host.state, host.settings.history)
-        self._escalator = Escalator(host.settings.escalation, host.settings.uplink, available)
+    def __init__(
+        self, host: Host, sensing: Sensing, available: Callable[[Change], bool], on_findings: Findings
+    ) -> None:
+        self._host, self.sensing, self._available, self._on_findings = host, sensing, available, on_findings
+        self._latest: dict[int, Update] = {}  # by partition, as are the next two
+        self._ladders: dict[int, dict[tuple[str, str], Ladder]] = {}
+        self._inbound_bps: dict[int, float] = {}
+        self._wanted: dict[int, list[Proposal]] = {}
         self._effects: dict[str, Effect] = {}
         self._alerts: dict[str, str] = {}
-        self._saved_templates = b"[]"
         self.rates: deque[tuple[float, int, int]] = deque(maxlen=900)  # a time, and bits a second in and out
-        # These belong to the detection thread.
-        self._ladders: dict[Case, Ladder] = {}
-        self._wanted: list[Proposal] = []
-        self._samples: list[Samples] = []
-        self._pulled_tick = self._pulled_rows = self._escalated_tick = 0
 
-    async def start(self, issued: Mapping[str, int]) -> None:
-        """Datagrams are queued from the moment that the sockets open, while the other kernels compile."""
-        settings, self._loop = self._host.settings, asyncio.get_running_loop()
-        await asyncio.to_thread(receiver.Receiver.compile)
-        sockets = [receiver.listen(*host_and_port(address)) for address in settings.flows.listen]
-        sockets += [receiver.mirror(interface) for interface in settings.flows.mirror]
-        source, decoder, detection = receiver.Receiver(sockets), Decoder(settings.exporter), Detection(settings.protect)
-        source.start()
-        self.detector = Detector(source, decoder, detection, self._on_tick, self._on_error)
-        detection.engine.book.issued.update({letter: issued.get(letter, 0) for letter in "ir"})
-        await asyncio.to_thread(warm_up)
-        decoder.restore(self._learned.load_templates(Exporter), source.now())
-        if saved := self._learned.load_baselines():
-            detection.engine.traffic.restore(saved)
-        detection.engine.traffic.claim_memory()
-        self._flow_alerts = FlowAlerts(source.now() / SECOND)
-        self.detector.start()
+    async def start(self) -> None:
+        await self.sensing.start(self._take)
+        self._flow_alerts = FlowAlerts(self.sensing.now() / SECOND)
 
-    async def stop(self) -> None:
-        if hasattr(self, "_flow_alerts"):
-            await self._save(templates=True, history=True, baselines=True)
-        if hasattr(self, "detector"):
-            self.detector.stop()
-            self.detector.receiver.stop()
+    async def reconfigure(self, settings: Settings) -> None:
+        self.sensing.recorder.history.settings = settings.history
+        await self.sensing.reconfigure(settings)
 
-    async def ask(self, question: Callable[[Detection], T]) -> T:
-        return await asyncio.wrap_future(self.detector.ask(question))
+    async def ask_all(
+        self,
+        question: Callable[Concatenate[Watch, Arguments], T],
+        /,
+        *arguments: Arguments.args,
+        **named: Arguments.kwargs,
+    ) -> dict[int, T]:
+        """The answers of the partitions that can be reached."""
+        answers: dict[int, T] = {}
 
-    async def reconfigure(self, old: Settings, new: Settings) -> None:
-        def apply(detection: Detection) -> None:
-            self.detector.decoder.configure(new.exporter)
-            self._escalator = Escalator(new.escalation, new.uplink, self._available)
-            if new.protect != old.protect:
-                before, traffic = detection.engine.traffic, Traffic(new.protect)
-                self._pull_history(before)
-                traffic.continue_from(before)
-                detection.engine.protect(traffic)
+        async def ask(number: int) -> None:
+            try:
+                answers[number] = await self.sensing.ask(number, question, *arguments, **named)
+            except UnreachableError:
+                return
 
-        self.history.settings = new.history
-        await self.ask(apply)
+        await asyncio.gather(*map(ask, self.sensing.partitions.entries))
+        return answers
 
     async def flow_status(self) -> FlowStatus:
-        return await self.ask(lambda _: flow_status(self.detector))
+        watches = await self.ask_all(Watch.status)
+        self._inbound_bps = {number: watch.inbound_bps for number, watch in watches.items()}
+        return flow_status(self.sensing.now() / SECOND, await self.sensing.intakes(), list(watches.values()))
 
-    async def open_incidents(self) -> list[Incident]:
-        def copies(detection: Detection) -> list[Incident]:
-            return msgspec.json.decode(msgspec.json.encode(detection.engine.open_incidents()), type=list[Incident])
+    def open_incidents(self) -> list[Incident]:
+        return [incident for update in self._latest.values() for incident in update.open]
 
-        return await self.ask(copies)
+    async def unsaved_history(self) -> Samples | None:
+        await self.ask_all(Watch.send_history)
+        return self.sensing.recorder.unsaved()
+
+    def status(self) -> Mapping[str, object]:
+        return self.sensing.status()
 
     async def run(self) -> None:
-        seconds = 0
         while True:
             await asyncio.sleep(1)
-            seconds += 1
             settings = self._host.settings
             status = await self.flow_status()
             self.rates.append((round(status.at, 1), round(status.inbound_bps), round(status.outbound_bps)))
@@ -120,103 +91,51 @@ class Floods(Part):
             for key in self._alerts.keys() | alerts.keys():
                 self._host.alert(f"flows:{key}", alerts.get(key))
             self._alerts = alerts
-            if seconds % SAVE_TEMPLATES == 0:
-                crowded = sum(map(len, self._samples)) > MOST_HISTORY_ROWS
-                await self._save(True, crowded or seconds % SAVE_HISTORY == 0, seconds % SAVE_BASELINES == 0)
-
-    async def unsaved_history(self) -> Samples | None:
-        def copy(detection: Detection) -> Samples | None:
-            self._pull_history(detection.engine.traffic)
-            return join(self._samples) if self._samples else None
-
-        return await self.ask(copy)
-
-    async def save_history(self) -> None:
-        def take(detection: Detection) -> list[Samples]:
-            self._pull_history(detection.engine.traffic)
-            taken, self._samples = self._samples, []
-            return taken
-
-        if parts := await self.ask(take):
-            await asyncio.to_thread(self.history.add, join(parts), self.detector.receiver.now() / SECOND)
-
-    async def _save(self, templates: bool, history: bool, baselines: bool) -> None:
-        try:
-            known = self.detector.decoder.exporters.all
-            encoded = await self.ask(lambda _: msgspec.json.encode(list(known.values())))
-            if templates and encoded != self._saved_templates:
-                await asyncio.to_thread(self._learned.save_templates, encoded)
-                self._saved_templates = encoded
-            if baselines:
-                snapshot = await self.ask(lambda detection: detection.engine.traffic.snapshot())
-                await asyncio.to_thread(self._learned.save_baselines, snapshot)
-                self._host.alert("disk", None)
-            if history:
-                await self.save_history()
-        except OSError as error:
-            self._host.alert("disk", f"cannot save to {self._host.state}: {error.strerror or error}")
 
     async def rehearse(self, proposal: Proposal) -> Expected | str:
-        return await self.ask(lambda detection: rehearse(detection.engine, proposal))
+        partition = self.sensing.partitions.of(proposal.subject)
+        return await self.sensing.ask(partition, Watch.rehearse, cast(Remedy, proposal))
 
     async def measure(self, changes: Sequence[InForce]) -> Mapping[str, Measurement]:
-        seen = await self.ask(lambda detection: sights(detection.engine, [c.entry.proposal for c in changes]))
+        groups: dict[int, list[Remedy]] = {}
+        for proposal in (change.entry.proposal for change in changes):
+            groups.setdefault(self.sensing.partitions.of(proposal.subject), []).append(cast(Remedy, proposal))
+        found = await asyncio.gather(*(self._sights(*group) for group in groups.items()))
+        seen = {identifier: sight for sights in found for identifier, sight in sights.items()}
         now, known, measurements = time.monotonic(), self._effects, {}
         self._effects = {}
-        for (entry, counts), sight in zip(changes, seen, strict=True):
+        for entry, counts in changes:
+            sight = seen.get(entry.id, UNSEEN)
             effect = self._effects[entry.id] = known.get(entry.id) or Effect(entry.proposal.change, now, sight.replies)
             counted = [count for count in counts.values() if count is not None]
             sight = sight._replace(dropped=sum(counted) if counted else None, all_count=len(counted) == len(counts) > 0)
             measurements[entry.id] = effect.measure(sight, now)
         return measurements
 
+    async def _sights(self, partition: int, proposals: list[Remedy]) -> dict[str, Sight]:
+        try:
+            return dict(
+                zip((p.id for p in proposals), await self.sensing.ask(partition, Watch.sights, proposals), strict=True)
+            )
+        except UnreachableError:
+            return {}
+
     async def dismiss(self, incident: Incident) -> None:
-        await self.ask(lambda detection: detection.engine.dismiss(incident.id))
+        if any(incident.id == known.id for known in self.open_incidents()):
+            await self.sensing.ask(self.sensing.partitions.of(incident.target), Watch.dismiss, incident.id)
 
-    def _on_tick(self, findings: list[Finding]) -> None:
-        engine = self.detector.detection.engine
-        traffic, wanted = engine.traffic, self._wanted
-        if findings or ((engine.cases or wanted) and traffic.tick - self._escalated_tick >= TICKS // 2):
-            self._escalated_tick, load = traffic.tick, traffic.rates()[1]
-            self._ladders = {case: self._ladders.get(case) or Ladder() for case in engine.cases.values()}
-            steps = (self._escalator.proposals(*pair, load, engine.book, engine.now) for pair in self._ladders.items())
-            wanted = [proposal for proposals in steps for proposal in proposals]
-        if (
-            findings
-            or [p.id for p in wanted] != [p.id for p in self._wanted]
-            or any(map(_newly_vouched, wanted, self._wanted))
-        ):
-            self._wanted = wanted
-            self._loop.call_soon_threadsafe(self._deliver, findings, dict(engine.book.issued), wanted)
-        if (
-            traffic.tick - self._pulled_tick >= PULL_HISTORY * TICKS
-            or _rows(traffic) - self._pulled_rows > OVERVIEW_CAPACITY // 2
-        ):
-            self._pull_history(traffic)
-
-    def _deliver(self, findings: list[Finding], issued: dict[str, int], wanted: list[Proposal]) -> None:
-        self._on_findings(findings, issued)
-        self._host.propose(ENGINE, wanted)
-
-    def _pull_history(self, traffic: Traffic) -> None:
-        if (
-            self.history.settings.days
-            and _rows(traffic) > self._pulled_rows
-            and sum(map(len, self._samples)) < 2 * MOST_HISTORY_ROWS
-        ):
-            self._samples.append(traffic.overview(self._pulled_tick, traffic.tick - 1))
-        self._pulled_tick, self._pulled_rows = traffic.tick, _rows(traffic)
-
-    def _on_error(self, error: Exception) -> None:
-        traceback.print_exception(error)
-        self._loop.call_soon_threadsafe(
-            self._host.alert, "detection", f"a fault in detection: {error!r}; please report it"
-        )
-
-
-def _rows(traffic: Traffic) -> int:
-    return sum(int(shard.overview.written[0]) for shard in traffic.shards)
-
-
-def _newly_vouched(new: Proposal, old: Proposal) -> bool:
-    return new.by_fixed_limit and not old.by_fixed_limit
+    def _take(self, partition: int, update: Update) -> None:
+        settings, before = self._host.settings, self._wanted.get(partition, [])
+        self._latest[partition], self._inbound_bps[partition] = update, update.inbound_bps
+        escalator = Escalator(settings.escalation, settings.uplink, self._available, self._host.next_id)
+        known, ladders, wanted = self._ladders.get(partition, {}), {}, []
+        incidents, load = {incident.id: incident for incident in update.open}, sum(self._inbound_bps.values())
+        for front in update.fronts:
+            ladder = ladders[front.incident, front.target] = known.get((front.incident, front.target)) or Ladder()
+            wanted += escalator.proposals(front, incidents[front.incident], ladder, load, update.at)
+        self._ladders[partition], self._wanted[partition] = ladders, wanted
+        old = {proposal.id for proposal in before}
+        new_rules = [rule for front in update.fronts for rule in front.rules if rule.id not in old]
+        self._on_findings(update.changed, update.surges, new_rules)
+        if [(p.id, p.by_fixed_limit) for p in wanted] != [(p.id, p.by_fixed_limit) for p in before]:
+            self._host.propose(ENGINE, [proposal for proposals in self._wanted.values() for proposal in proposals])

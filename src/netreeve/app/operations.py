@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from netreeve.app.announcer import with_states
 from netreeve.app.daemon import PAUSED, Daemon, last_actuators, now
 from netreeve.app.enforcement import ActuatorStatus, build_actuators
-from netreeve.app.flow_health import FlowStatus
 from netreeve.app.part import Part
+from netreeve.app.sensing.health import FlowStatus
 from netreeve.app.settings import Settings
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
 from netreeve.model.coverage import Coverage
@@ -24,13 +24,15 @@ from netreeve.model.incident import Expected, Incident
 from netreeve.model.prefixes import parse_prefix
 from netreeve.model.proposal import MANUAL, Entry, Mode, Proposal
 from netreeve.store.files import owning
-from netreeve.store.journal import FILE, Journal, Story
+from netreeve.store.journal import CLUSTER, FILE, Journal, Story
 
 CONFIRM_WITHIN = 5.0
 NEED_RESTART: dict[str, Callable[[Settings], object]] = {
     "state": lambda settings: settings.state,
     "flows.listen": lambda settings: settings.flows.listen,
     "flows.mirror": lambda settings: settings.flows.mirror,
+    "flows.cores": lambda settings: settings.flows.cores,
+    "[cluster]": lambda settings: settings.cluster,
     "api.listen and its certificate": lambda settings: replace(settings.api, user=()),
     "the tables of the other engines": lambda settings: settings.parts,
 }
@@ -89,7 +91,7 @@ class Operations:
         self, most: int, skip: int = 0, only_open: bool = False, identifier: str | None = None
     ) -> list[Incident]:
         """Newest first. Open ones have their present figures."""
-        journal, live = self.daemon.journal, {i.id: i for i in await self.daemon.floods.open_incidents()}
+        journal, live = self.daemon.journal, {i.id: i for i in self.daemon.floods.open_incidents()}
         stored = journal.incidents(most, skip, only_open, identifier)
         if not skip and not identifier:  # with a full disk, an open incident may not be in the journal
             known = {incident.id for incident in stored}
@@ -119,7 +121,9 @@ class Operations:
         supervisor = self.daemon.supervisor
         entry = supervisor.pending(entry_id).entry
         try:
-            supervisor.approve(entry_id, who, await self.daemon.rehearse(entry.proposal), now())
+            if (outcome := await self.daemon.rehearse(entry.proposal)) is None:
+                raise InputError(f"{entry_id} cannot be rehearsed while no detector watches it; try again shortly")
+            supervisor.approve(entry_id, who, outcome, now())
         finally:
             await self._carried_out()
         return entry
@@ -180,7 +184,9 @@ class Operations:
                 waiting = [name for name, value in NEED_RESTART.items() if value(new) != value(daemon.settings)]
                 old = daemon.settings
                 flows, api = replace(old.flows, silence=new.flows.silence), replace(old.api, user=new.api.user)
-                await self._adopt(replace(new, state=old.state, parts=old.parts, flows=flows, api=api))
+                await self._adopt(
+                    replace(new, state=old.state, parts=old.parts, flows=flows, api=api, cluster=old.cluster)
+                )
             except InputError as error:
                 daemon.alert("reload", f"the settings were not reloaded: {error}")
                 raise
@@ -189,7 +195,7 @@ class Operations:
             return waiting
 
     async def _adopt(self, new: Settings) -> None:
-        daemon, old = self.daemon, self.daemon.settings
+        daemon = self.daemon
         Coverage(new.protect)
         built = build_actuators(new, daemon.ledger)
         running = {(actuator.name, source): actuator for actuator, source in daemon.sources.items()}
@@ -207,7 +213,7 @@ class Operations:
         daemon.settle()
         for worker in daemon.workers.values():
             worker.poke()
-        await daemon.floods.reconfigure(old, new)
+        await daemon.floods.reconfigure(new)
         await self._carried_out()
 
 
@@ -222,6 +228,11 @@ async def withdraw_all_while_down(state: Path, who: str) -> list[str]:
     if not (state / FILE).exists():
         raise InputError(f"there is no journal in {state}; see --state")
     with owning(state), contextlib.closing(Journal(state)) as journal:
+        if CLUSTER in journal.notes("journal").read():
+            raise InputError(
+                "this is a cluster's journal, and another controller may be acting: give the order to that one. "
+                "While none runs, routes and nftables rules end with their leases"
+            )
         daemon = Daemon(replace(last_actuators(journal), state=str(state)), journal)
         left = [entry.id for entry in journal.open_entries() if entry.running]
         for entry in journal.open_entries():

@@ -1,8 +1,8 @@
 """What an engine gives the running loop, and what it gets from it. All of it runs on the asyncio thread."""
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from netreeve.act.actuator import Actuator, Ledger
 from netreeve.act.notify import Tone
@@ -10,10 +10,8 @@ from netreeve.model.incident import Expected, Incident
 from netreeve.model.proposal import Entry, Measurement, Proposal
 
 if TYPE_CHECKING:
-    from netreeve.app.detection import Detection
+    from netreeve.app.floods import Floods
     from netreeve.app.settings import Settings
-
-T = TypeVar("T")
 
 
 class InForce(NamedTuple):
@@ -24,6 +22,7 @@ class InForce(NamedTuple):
 class Host(Protocol):
     settings: "Settings"
     state: Path
+    floods: "Floods"
     parts: dict[str, "Part"]
 
     def propose(self, engine: str, proposals: Sequence[Proposal]) -> None:
@@ -42,9 +41,6 @@ class Host(Protocol):
 
     def report(self, incident: Incident) -> None:
         """Journal and announce an incident, or a change to one."""
-
-    def ask(self, question: Callable[["Detection"], T]) -> Coroutine[Any, Any, T]:
-        """Run a quick function on the detection thread, between two batches."""
 
 
 class Part:

@@ -3,11 +3,13 @@
 import os
 import re
 from pathlib import Path
+from typing import Literal
 
 from netreeve.model.errors import InputError
 
 SYSTEM_STATE = Path("/var/lib/netreeve")
 ENDPOINT_FILE = "api.json"
+Role = Literal["collector", "detector", "controller"]
 
 
 def default_state() -> Path:

@@ -15,6 +15,7 @@ from netreeve.app import parts
 from netreeve.app.places import default_state, host_and_port
 from netreeve.app.settings_text import convert, located
 from netreeve.decide.ddos.escalation import ENGINE, Escalation, Uplink
+from netreeve.links.nats.settings import ClusterSettings
 from netreeve.model.errors import InputError
 from netreeve.model.paths import File
 from netreeve.model.prefixes import parse_prefix
@@ -30,6 +31,7 @@ class FlowSettings(Struct, frozen=True, forbid_unknown_fields=True):
     listen: tuple[str, ...] = ("127.0.0.1:2055", "127.0.0.1:4739", "127.0.0.1:6343")
     mirror: tuple[str, ...] = ()
     silence: Annotated[float, Meta(ge=1)] = 90  # seconds without input until an alert
+    cores: Annotated[int, Meta(ge=1, le=64)] = 1  # above 1, this many receive and decode, and as many detect
 
     def __post_init__(self) -> None:
         for address in self.listen:
@@ -74,6 +76,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     notify: NotifySettings = NotifySettings()
     api: ApiSettings = ApiSettings()
     history: HistorySettings = HistorySettings()
+    cluster: ClusterSettings | None = None
     parts: dict[str, Any] = {}  # the other engines' tables, by name
 
     @property
@@ -140,10 +143,12 @@ class Overrides(Struct, frozen=True):
     def settings(self) -> Settings:
         base = load(self.config) if self.config else Settings()
         listen = tuple(self.listen) or (() if self.mirror and not self.config else base.flows.listen)
+        for address in listen:
+            host_and_port(address)
         return msgspec.structs.replace(
             base,
             state=str(self.state.absolute()) if self.state else base.state,
             protect=base.protect + tuple(map(Protected, self.protect)),
             exporter=base.exporter + tuple(map(ExporterSetting, self.exporter)),
-            flows=FlowSettings(listen, tuple(self.mirror) or base.flows.mirror, base.flows.silence),
+            flows=msgspec.structs.replace(base.flows, listen=listen, mirror=tuple(self.mirror) or base.flows.mirror),
         )

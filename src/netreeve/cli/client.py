@@ -52,7 +52,8 @@ class Client:
                 endpoint = json.loads((self.state / ENDPOINT_FILE).read_text())
                 if not is_owned(self.state):  # whoever has that port now must not get the token
                     raise FileNotFoundError
-                url = endpoint["url"]
+                if not (url := endpoint["url"]):
+                    raise InputError(f"only the active controller answers; {self.state} belongs to {endpoint['role']}")
                 if endpoint["certificate"]:  # trust exactly the daemon's own certificate, under any name
                     context = ssl.create_default_context(cafile=endpoint["certificate"])
                     context.check_hostname = False

@@ -64,6 +64,15 @@ def print_surges(surges: Sequence[Surge]) -> None:
 
 def event_text(event: dict[str, Any]) -> str:
     match event["event"]:
+        case "ready" if "role" in event:
+            ports = "".join(f"; flows on {address}" for address in event["listen"])
+            return f"ready as a {event['role']}{ports}; state in {event['state']}"
+        case "role":
+            return (
+                f"this controller now acts; API at {event['api']}" if event["active"] else "this controller stands by"
+            )
+        case "partition":
+            return f"partition {event['number']} is {'now' if event['held'] else 'no longer'} watched here"
         case "ready":
             ports = ", ".join(event["listen"]) or "no port"
             return f"ready: flows on {ports}; API at {event['api']}; state in {event['state']}"

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
@@ -15,10 +16,12 @@ from netreeve.app.announcer import Event
 from netreeve.app.check import require_work
 from netreeve.app.daemon import running
 from netreeve.app.operations import Operations
+from netreeve.app.places import Role
 from netreeve.app.settings import Overrides
 from netreeve.cli.output import clean
 from netreeve.cli.report import event_text
 from netreeve.model.errors import InputError
+from netreeve.model.extras import require
 from netreeve.model.units import moment
 from netreeve.web.server import serving
 
@@ -66,21 +69,34 @@ class Printer:
             out.write(line + b"\n")
 
 
-async def serve(overrides: Overrides, as_json: bool) -> None:
+async def serve(overrides: Overrides, role: Role | None, as_json: bool) -> None:
     settings, printer = overrides.settings(), Printer(as_json)
     require_work(settings)
+    if settings.cluster and not role:
+        raise InputError("the settings have a [cluster] table, so pass --role collector, detector or controller")
+    if role and not settings.cluster:
+        raise InputError("--role needs a [cluster] table in the settings, which names the NATS servers")
     loop, signals = asyncio.get_running_loop(), asyncio.Queue[int]()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, signals.put_nowait, number)
+
+    async def attend(ready: Event, reload: Callable[[], Awaitable[object]]) -> None:
+        gc.freeze()  # or each full collection would walk the compiler's objects
+        printer.start({"event": "ready", **ready, "state": str(settings.state_folder)})
+        while await signals.get() == signal.SIGHUP:
+            with contextlib.suppress(InputError):  # it has become an alert
+                await reload()
+
     try:
+        if role:
+            require("nats", "cluster")
+            from netreeve.app.cluster.roles import take_part
+
+            await take_part(role, overrides.settings, printer.put, serving, attend)
+            return
         async with running(settings, printer.put) as daemon:
             operations = Operations(daemon, overrides.settings if overrides.config else None)
             async with serving(operations) as url:
-                gc.freeze()  # or each full collection would walk the compiler's objects
-                listening = daemon.floods.detector.receiver.addresses()
-                printer.start({"event": "ready", "listen": listening, "api": url, "state": str(daemon.state)})
-                while await signals.get() == signal.SIGHUP:
-                    with contextlib.suppress(InputError):  # it has become an alert
-                        await operations.reload()
+                await attend({"listen": daemon.floods.sensing.addresses(), "api": url}, operations.reload)
     finally:
         printer.finish()

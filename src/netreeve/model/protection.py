@@ -21,6 +21,7 @@ class Protected(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     limit_action: Literal["alert", "mitigate"] = "mitigate"
     blackhole: bool = False
     divert: bool = False
+    partition: Annotated[int, Meta(ge=0, le=255)] | None = None  # which core or detector watches it; else by a hash
 
     def __post_init__(self) -> None:
         network = self.network

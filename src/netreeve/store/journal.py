@@ -1,10 +1,11 @@
 """The journal: what changed, why, who approved it, and whether it worked."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -13,13 +14,14 @@ from netreeve.model.changes import change_from
 from netreeve.model.errors import InputError
 from netreeve.model.incident import Incident, Surge
 from netreeve.model.proposal import Entry
-from netreeve.store.files import check_format
+from netreeve.store.files import check_format, replacing
 
 FILE, FORMAT = "journal.sqlite", 1
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE entries (id TEXT PRIMARY KEY, incident TEXT, proposed_at REAL, ended_at REAL, body BLOB);
 CREATE INDEX open_entries ON entries (id) WHERE ended_at IS NULL;
+CREATE INDEX entries_by_end ON entries (ended_at) WHERE ended_at IS NOT NULL;
 CREATE INDEX entries_by_incident ON entries (incident);
 CREATE TABLE steps (number INTEGER PRIMARY KEY, entry TEXT, at REAL, what TEXT);
 CREATE INDEX steps_by_entry ON steps (entry);
@@ -33,6 +35,17 @@ CREATE TABLE notes (owner TEXT, key TEXT, value BLOB, PRIMARY KEY (owner, key));
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+STATEMENTS = {
+    "entry": "INSERT INTO entries VALUES (?, ?, ?, ?, ?) "
+    "ON CONFLICT DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body",
+    "step": "INSERT INTO steps (entry, at, what) VALUES (?, ?, ?)",
+    "incident": "REPLACE INTO incidents VALUES (?, ?, ?, ?)",
+    "surge": "REPLACE INTO surges VALUES (?, ?, ?, ?)",
+    "note": "REPLACE INTO notes VALUES (?, ?, ?)",
+    "erase": "DELETE FROM notes WHERE owner = ? AND key = ?",
+}
+CLUSTER = "cluster"  # a note that names the cluster whose journal this is a copy of
+Write = tuple[Literal["entry", "step", "incident", "surge", "note", "erase"], tuple[Any, ...]]
 _encode = msgspec.json.encode
 
 
@@ -50,24 +63,23 @@ class Story(Struct):
 class Notes:
     """Small durable values of one owner. It serves as an actuator's ledger."""
 
-    def __init__(self, database: sqlite3.Connection, owner: str) -> None:
-        self._database, self._owner = database, owner
+    def __init__(self, database: sqlite3.Connection, write: Callable[[list[Write]], None], owner: str) -> None:
+        self._database, self._write, self._owner = database, write, owner
 
     def read(self) -> dict[str, bytes]:
         return dict(self._database.execute("SELECT key, value FROM notes WHERE owner = ?", (self._owner,)))
 
     def write(self, key: str, inverse: bytes) -> None:
-        with self._database as database:
-            database.execute("REPLACE INTO notes VALUES (?, ?, ?)", (self._owner, key, inverse))
+        self._write([("note", (self._owner, key, inverse))])
 
     def erase(self, key: str) -> None:
-        with self._database as database:
-            database.execute("DELETE FROM notes WHERE owner = ? AND key = ?", (self._owner, key))
+        self._write([("erase", (self._owner, key))])
 
 
 class Journal:
     def __init__(self, folder: Path) -> None:
         path = folder / FILE
+        self.on_write: Callable[[list[Write]], None] | None = None
         try:
             self._database = sqlite3.connect(path, timeout=1)
             (found,) = self._database.execute("PRAGMA user_version").fetchone()
@@ -82,30 +94,38 @@ class Journal:
         self._database.close()
 
     def notes(self, owner: str) -> Notes:
-        return Notes(self._database, owner)
+        return Notes(self._database, self.write, owner)
 
     def record(
         self, steps: Iterable[tuple[Entry, str, float]], findings: Iterable[Incident | Surge], issued: Mapping[str, int]
     ) -> None:
         """All or nothing. Raises sqlite3.Error if the disk will not have it."""
+        writes: list[Write] = []
+        for entry, what, at in steps:
+            writes.append(
+                ("entry", (entry.id, entry.proposal.incident, entry.proposed_at, entry.ended_at, _encode(entry)))
+            )
+            if what:
+                writes.append(("step", (entry.id, at, what)))
+        for found in findings:
+            if isinstance(found, Incident):
+                writes.append(("incident", (found.id, found.detected_at, found.ended_at, _encode(found))))
+            else:
+                writes.append(("surge", (found.detected_at, found.target, found.direction, _encode(found))))
+        self.write([*writes, ("note", ("journal", "issued", _encode(issued)))])
+
+    def write(self, writes: list[Write]) -> None:
         with self._database as database:
-            for entry, what, at in steps:
-                row = entry.id, entry.proposal.incident, entry.proposed_at, entry.ended_at, _encode(entry)
-                database.execute(
-                    "INSERT INTO entries VALUES (?, ?, ?, ?, ?) "
-                    "ON CONFLICT DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body",
-                    row,
-                )
-                if what:
-                    database.execute("INSERT INTO steps (entry, at, what) VALUES (?, ?, ?)", (entry.id, at, what))
-            for found in findings:
-                if isinstance(found, Incident):
-                    values = found.id, found.detected_at, found.ended_at, _encode(found)
-                    database.execute("REPLACE INTO incidents VALUES (?, ?, ?, ?)", values)
-                else:
-                    key = found.detected_at, found.target, found.direction
-                    database.execute("REPLACE INTO surges VALUES (?, ?, ?, ?)", (*key, _encode(found)))
-            database.execute("REPLACE INTO notes VALUES ('journal', 'issued', ?)", (_encode(issued),))
+            for name, values in writes:
+                database.execute(STATEMENTS[name], values)
+        if self.on_write:
+            self.on_write(writes)
+
+    def contents(self) -> bytes:
+        return self._database.serialize()
+
+    def is_empty(self) -> bool:
+        return not self.stories(1) and not self.incidents(1)
 
     def issued(self) -> dict[str, int]:
         """The last number given to each kind of id."""
@@ -113,6 +133,9 @@ class Journal:
 
     def open_entries(self) -> list[Entry]:
         return self._entries("WHERE ended_at IS NULL ORDER BY rowid")
+
+    def ended_since(self, moment: float) -> list[Entry]:
+        return self._entries("WHERE ended_at > ? ORDER BY ended_at", moment)
 
     def entries_of(self, incident: str) -> list[Entry]:
         return self._entries("WHERE incident = ? ORDER BY rowid", incident)
@@ -140,6 +163,16 @@ class Journal:
     def surges(self, most: int) -> list[Surge]:
         rows = self._database.execute("SELECT body FROM surges ORDER BY detected_at DESC LIMIT ?", (most,))
         return [msgspec.json.decode(body, type=Surge) for (body,) in rows]
+
+
+def replace_journal(folder: Path, contents: bytes, keep: bool) -> Path | None:
+    """The journal must be closed. Returns where the old one went, if it is kept."""
+    kept = (folder / FILE).rename(folder / f"{FILE}.before-{time.time():.0f}") if keep else None
+    for suffix in ("-wal", "-shm"):
+        (folder / f"{FILE}{suffix}").unlink(missing_ok=True)
+    with replacing(folder / FILE) as out:
+        out.write(contents)
+    return kept
 
 
 def read_stories(folder: Path, most: int, entry_id: str | None) -> Any:

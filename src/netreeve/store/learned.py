@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,20 +16,29 @@ FORMAT = 1
 T = TypeVar("T")
 
 
+def write_baselines(out: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    contents: dict[str, Any] = {"format": np.array(FORMAT), **arrays}
+    np.savez(out, allow_pickle=False, **contents)
+
+
+def read_baselines(source: BinaryIO, name: Path) -> dict[str, Array]:
+    with np.load(source, allow_pickle=False) as saved:
+        check_format(name, int(saved["format"]), FORMAT)
+        return dict(saved)
+
+
 class Learned:
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._baselines, self._templates, self._warn = folder / "baselines.npz", folder / "templates.json", warn
 
     def save_baselines(self, arrays: Mapping[str, Array]) -> None:
-        contents: dict[str, Any] = {"format": np.array(FORMAT), **arrays}
         with replacing(self._baselines) as out:
-            np.savez(out, allow_pickle=False, **contents)
+            write_baselines(out, arrays)
 
     def load_baselines(self) -> dict[str, Array] | None:
         def load(path: Path) -> dict[str, Array]:
-            with path.open("rb") as source, np.load(source, allow_pickle=False) as saved:
-                check_format(path, int(saved["format"]), FORMAT)
-                return dict(saved)
+            with path.open("rb") as source:
+                return read_baselines(source, path)
 
         return self._load(self._baselines, load)
 

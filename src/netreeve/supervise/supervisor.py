@@ -114,6 +114,11 @@ class Supervisor:
         tracked.last_sign = now.steady
         self._record(tracked, "taken over after a restart", now)
 
+    def remember(self, entry: Entry, now: Now) -> None:
+        """What the last run undid is not done again unasked."""
+        if entry.ended_at and entry.note.startswith(("withdrawn by", "undone")):
+            self._set_aside[entry.proposal.key] = now.steady + SET_ASIDE - max(now.wall - entry.ended_at, 0), entry.note
+
     def to_rehearse(self) -> list[Proposal]:
         """Candidates that could go into force if their rehearsal allows."""
         waiting = (t.entry.proposal for t in self.open.values() if t.wanted and not t.rehearsed)

@@ -17,6 +17,7 @@ from netreeve.twin.ingest import OURS, ingest, shard_of, work_space
 from netreeve.twin.meters import TICKS, Meters
 from netreeve.twin.rhythm import INTERVAL
 from netreeve.twin.samples import CAPACITY, Ring, Samples, gather, join, superseded
+from netreeve.twin.snapshots import network_of
 
 HOSTS, BLOCKS, PREFIXES = 1 << 18, 1 << 16, 1 << 16
 LONGEST_LAG, USUAL_SPAN = 130, 3600  # seconds
@@ -274,8 +275,10 @@ class Traffic:
             shard.hosts.restore(hosts, saved["rhythms"], periods, ranges)
             shard.blocks.restore(blocks, saved["rhythms"], periods, ranges)
             shard.usual.restore(rows)
-        self.prefixes.restore(join(shares(saved["prefixes"], "high", "low")), saved["rhythms"], periods, ranges)
-        self.network.restore(saved["network"], saved["rhythms"], periods, ranges)
+        prefixes = join(shares(saved["prefixes"], "high", "low"))
+        network = saved["network"] if len(prefixes) == len(saved["prefixes"]) else network_of(prefixes)
+        self.prefixes.restore(prefixes, saved["rhythms"], periods, ranges)
+        self.network.restore(network, saved["rhythms"], periods, ranges)
 
 
 def _around(scope: Prefix | None) -> tuple[int, int, int]:

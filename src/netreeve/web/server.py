@@ -45,9 +45,9 @@ def application(operations: Operations, access: Access) -> FastAPI:
 
     @app.get("/health", **documented(Health, statuses=(200, 503)))
     async def health() -> Response:
-        """Whether the detection thread answers. It needs no credential, and so says no more."""
+        """Whether detection answers. It needs no credential, and so says no more."""
         try:
-            await asyncio.wait_for(operations.daemon.ask(lambda _: None), 5)
+            await asyncio.wait_for(operations.daemon.floods.flow_status(), 5)
         except TimeoutError:
             return reply(Health(False), 503)
         return reply(Health(True))

@@ -15,6 +15,7 @@ from netreeve.model.match import Match
 from netreeve.model.prefixes import parse_prefix
 from netreeve.model.proposal import Lease
 
+LONGEST_RESTART = 30  # seconds
 Routes = dict[object, str]  # by NLRI: the text to announce it with
 
 
@@ -22,9 +23,14 @@ class Bgp:
     name = "bgp"
     ending: Ending = "watchdog"
 
-    def __init__(self, settings: BgpSettings, exempt: Sequence[Match], folder: Path, lease: float) -> None:
+    def __init__(
+        self, settings: BgpSettings, exempt: Sequence[Match], folder: Path, lease: float, graceful: bool = False
+    ) -> None:
+        """If `graceful`, the peers keep our routes while another controller takes over, within the same lease."""
         require("exabgp", "bgp")
-        self._settings, self.exempt, self._folder, self._lease = settings, exempt, folder, lease
+        self._settings, self.exempt, self._folder = settings, exempt, folder
+        self._restart_time = max(int(min(lease / 2, LONGEST_RESTART)), 1) if graceful else 0
+        self._patience = max(lease - self._restart_time, lease / 2)
         self._speaker: Speaker | None = None
         self._announced: dict[str, Routes] = {}
 
@@ -58,13 +64,19 @@ class Bgp:
         if self._speaker and not self._speaker.alive:
             await self.close()
         if self._speaker is None:
-            self._speaker, self._announced = Speaker(self._settings, self._folder, self._lease), {}
+            self._speaker, self._announced = (
+                Speaker(self._settings, self._folder, self._patience, self._restart_time),
+                {},
+            )
             await self._speaker.start()
         in_force, problems = dict[str, int | None](), []
         for peer in self._settings.peer:
             wanted, needs, left_out = self._plan(peer, leases)
             announced = self._announced.setdefault(peer.name, {})
             refused = await self._send_difference(self._speaker, peer, announced, wanted)
+            if self._restart_time and peer.name in self._speaker.fresh:  # it may now drop those of the last session
+                self._speaker.fresh.remove(peer.name)
+                await self._speaker.send([f"neighbor {peer.name} announce eor {f}" for f in peer.address_families])
             if peer.name in self._speaker.up:
                 in_force |= dict.fromkeys(i for i, keys in needs.items() if all(key in announced for key in keys))
             else:

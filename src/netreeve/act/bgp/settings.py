@@ -51,6 +51,11 @@ class Peer(Struct, frozen=True, forbid_unknown_fields=True):
     def name(self) -> str:
         return str(ip_address(self.address))
 
+    @property
+    def address_families(self) -> list[str]:
+        kinds = ["flow"] * ("flowspec" in self.supports) + ["unicast"] * (set(self.supports) != {"flowspec"})
+        return [f"ipv{version} {kind}" for version in self.families for kind in kinds]
+
 
 class BgpSettings(Struct, frozen=True, forbid_unknown_fields=True):
     local_as: Asn
@@ -63,16 +68,17 @@ class BgpSettings(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("two peers have the same address")
 
 
-def exabgp_configuration(settings: BgpSettings, relay: str) -> str:
+def exabgp_configuration(settings: BgpSettings, relay: str, restart_time: int) -> str:
     text = f"process netreeve {{\n  run {relay};\n  encoder json;\n}}\n"
     for peer in settings.peer:
-        kinds = ["flow"] * ("flowspec" in peer.supports) + ["unicast"] * (set(peer.supports) != {"flowspec"})
         lines = [
             f"router-id {settings.router_id};", f"local-address {peer.local_address};", f"connect {peer.port};",
             f"local-as {settings.local_as};", f"peer-as {peer.peer_as};", "hold-time 30;",
-            "family { " + " ".join(f"ipv{version} {kind};" for version in peer.families for kind in kinds) + " }",
+            "family { " + " ".join(f"{family};" for family in peer.address_families) + " }",
             "api { processes [ netreeve ]; neighbor-changes; }",
         ]  # fmt: skip
+        if restart_time:
+            lines += [f"capability {{ graceful-restart {restart_time}; }}", "manual-eor true;"]
         if peer.md5:
             lines += [f'md5-password "{base64.b64encode(peer.md5.encode()).decode()}";', "md5-base64 true;"]
         text += f"neighbor {peer.name} {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"

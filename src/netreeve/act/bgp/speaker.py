@@ -17,9 +17,11 @@ START_WITHIN, ANSWER_WITHIN = 30.0, 10.0
 
 
 class Speaker:
-    def __init__(self, settings: BgpSettings, folder: Path, patience: float) -> None:
+    def __init__(self, settings: BgpSettings, folder: Path, patience: float, restart_time: int) -> None:
         self._settings, self._folder, self._patience = settings, folder.absolute(), patience
+        self._restart_time = restart_time
         self.up: set[str] = set()
+        self.fresh: set[str] = set()  # peers that have not been told yet that our routes are complete
         self.alive = False
         self._answers: asyncio.Queue[bool] = asyncio.Queue()
         self._process: asyncio.subprocess.Process | None = None
@@ -33,7 +35,7 @@ class Speaker:
         with os.fdopen(
             os.open(self._folder / child.CONFIGURATION, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w"
         ) as out:
-            out.write(exabgp_configuration(self._settings, relay))
+            out.write(exabgp_configuration(self._settings, relay, self._restart_time))
         connected = asyncio.get_running_loop().create_future()
         folder = os.open(self._folder, os.O_PATH)  # a socket's path may have only 107 bytes
         try:
@@ -82,7 +84,8 @@ class Speaker:
                     self._answers.put_nowait(line.strip() == b"done")
                 elif line.startswith(b"{") and (message := json.loads(line)).get("type") == "state":
                     neighbor = message["neighbor"]
-                    (self.up.add if neighbor["state"] == "up" else self.up.discard)(neighbor["address"]["peer"])
+                    for peers in (self.up, self.fresh):
+                        (peers.add if neighbor["state"] == "up" else peers.discard)(neighbor["address"]["peer"])
         self.alive = False
         self._kill()  # without its relay, ExaBGP would keep routes that nobody can withdraw
 
@@ -92,10 +95,12 @@ class Speaker:
         self._writer.write("".join(f"{command}\n" for command in commands).encode())
         try:
             return [await asyncio.wait_for(self._answers.get(), ANSWER_WITHIN) for _ in commands]
-        except TimeoutError:
+        except (TimeoutError, asyncio.CancelledError) as error:  # later answers would be taken for other commands'
             self.alive = False
             self._kill()
-            raise ActuatorError("ExaBGP stopped answering, and is being restarted") from None
+            if isinstance(error, TimeoutError):
+                raise ActuatorError("ExaBGP stopped answering, and is being restarted") from None
+            raise
 
     def _kill(self) -> None:
         if self._process and self._process.returncode is None:

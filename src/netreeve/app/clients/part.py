@@ -17,7 +17,6 @@ from netreeve.app.clients import sharing
 from netreeve.app.clients.remedies import ENGINE, MOST_SERVERS, Remedies, Wish
 from netreeve.app.clients.report import dialect_of, proxy_hint
 from netreeve.app.clients.settings import IdentitySettings, Peer, Settings
-from netreeve.app.floods import Floods
 from netreeve.app.part import Host, InForce, Part
 from netreeve.decide.clients.guard import Guard
 from netreeve.decide.clients.identity import doubts
@@ -88,7 +87,7 @@ class Clients(Part):
         self._enqueue(connections(flows[:, :count], self._remedies.servers(), settings.ports, settings.trusted))
 
     async def run(self) -> None:
-        taps = cast(Floods, self._host.parts["ddos"]).detector.taps
+        taps = self._host.floods.sensing.taps
         if self._settings.flows and self._tap not in taps:
             taps.append(self._tap)
         async with asyncio.TaskGroup() as group:

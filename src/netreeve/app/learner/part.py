@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from netreeve.act.interfaces import Interfaces
-from netreeve.app.detection import Detection
 from netreeve.app.learner import views
 from netreeve.app.learner.collecting import LIBRARIES, collect, follow_topology
 from netreeve.app.learner.questions import Open, Questions
@@ -18,6 +17,7 @@ from netreeve.app.learner.settings import LearnerSettings
 from netreeve.app.learner.shutdowns import ENGINE, Shutdowns
 from netreeve.app.learner.trainer import Trainer
 from netreeve.app.part import Host, InForce, Part
+from netreeve.app.sensing.watch import Watch as FlowWatch
 from netreeve.decide.learner.health import Condition
 from netreeve.decide.learner.model import Model
 from netreeve.decide.learner.renewal import doubt_of
@@ -183,7 +183,7 @@ class Learner(Part):
             return
         floods = {name: flood for name in judging if (flood := self.watches[name].flood)}
         lines: dict[str, list[str]] = {}
-        for identifier, since in await self._host.ask(_open_incidents):
+        for identifier, since in ((i.id, i.detected_at) for i in self._host.floods.open_incidents()):
             cited = self._cited.setdefault(identifier, {})
             for name in [name for name in floods if name not in cited][: max(MOST_CITED - len(cited), 0)]:
                 verdict, cited[name] = floods[name]
@@ -195,7 +195,7 @@ class Learner(Part):
         while len(self._cited) > MOST_LINKED:
             self._cited.popitem(last=False)
         if lines:
-            await self._host.ask(partial(_add_evidence, lines))
+            await self._host.floods.ask_all(FlowWatch.add_evidence, lines)
 
     async def _train(self) -> None:
         trainer = Trainer()
@@ -319,14 +319,3 @@ class Learner(Part):
             )
             for place, rates in (zip(frame.places, frame.rates, strict=True) if frame else ())
         ]
-
-
-def _open_incidents(detection: Detection) -> list[tuple[str, float]]:
-    return [(incident.id, incident.detected_at) for incident in detection.engine.open_incidents()]
-
-
-def _add_evidence(lines: dict[str, list[str]], detection: Detection) -> None:
-    for incident in detection.engine.open_incidents():
-        if incident.id in lines:
-            incident.evidence = [*incident.evidence, *lines[incident.id]]
-            detection.engine.book.announce(incident)

@@ -71,7 +71,7 @@ class Overlay(Part):
         while self.layout.controller:
             self.fleet.listen()
             self._host.alert("fault:overlay", None)
-            await self._watch_for_floods()
+            self._watch_for_floods()
             self._instruct()
             self.feed_twin()
             if time.monotonic() - started > SILENT_AFTER:
@@ -88,19 +88,13 @@ class Overlay(Part):
         for node in range(len(self.layout.nodes)):
             self.fleet.instruct(node)
 
-    async def _watch_for_floods(self) -> None:
-        floods = await self._host.ask(
-            lambda detection: [
-                (incident.id, target)
-                for incident in detection.engine.open_incidents()
-                for target in (incident.target, *incident.other_targets)
-                if incident.direction == "inbound"
-            ]
-        )
+    def _watch_for_floods(self) -> None:
         self._floods = {
-            identifier
-            for identifier, target in floods
-            if any(overlap(parse_prefix(target), parse_prefix(address)) for address in self.layout.owners)
+            incident.id
+            for incident in self._host.floods.open_incidents()
+            for target in (incident.target, *incident.other_targets)
+            if incident.direction == "inbound"
+            and any(overlap(parse_prefix(target), parse_prefix(address)) for address in self.layout.owners)
         }
         if self._floods - self._overruled:
             self.fleet.safe_until = max(self.fleet.safe_until, time.monotonic() + self._settings.safe_seconds)

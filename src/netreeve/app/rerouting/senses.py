@@ -9,7 +9,6 @@ import numpy as np
 
 from netreeve.act.actuator import ActuatorError
 from netreeve.act.kernel_routes import KernelRoutes
-from netreeve.app.floods import Floods
 from netreeve.app.part import Host
 from netreeve.app.rerouting.settings import Router, Settings
 from netreeve.model.changes.mitigation import Blackhole, Filter
@@ -37,17 +36,17 @@ class FlowDemands:
         self.flooded: list[int] = []  # routers behind which a flood's filter is not in force yet
 
     def attach(self) -> None:
-        floods = self._host.parts["ddos"]
-        assert isinstance(floods, Floods)
-        exporters = floods.detector.decoder.exporters.all
+        sensing = self._host.floods.sensing
 
         def tap(flows: Flows, count: int) -> None:
+            if (mirrored := flows[EXPORTER, :count] >= MAX_EXPORTERS).any():  # they have no exporter to place them by
+                flows = flows[:, :count].compress(~mirrored, axis=1)
+                count = flows.shape[1]
             for index in np.bincount(flows[EXPORTER, :count]).nonzero()[0].tolist():
-                known = exporters.get(index)
-                self._entry[index] = self._senders.get(known.sender, NOBODY) if known else NOBODY
+                self._entry[index] = self._senders.get(sensing.key_of(index)[:2], NOBODY)
             self._meter.add(flows, count, self._entry)
 
-        floods.detector.taps.append(tap)
+        sensing.taps.append(tap)
 
     async def refresh(self, now: float) -> Array:
         rules: dict[bool, list[Match]] = {True: [], False: []}
@@ -59,7 +58,7 @@ class FlowDemands:
         self.flooded = self._behind(rules[False])
         stopped = rules[True] if self._settings.filters_at_ingress else []
         new, self._meter.stopped = [match for match in stopped if match not in self._meter.stopped], stopped
-        sums = await self._host.ask(lambda _: self._meter.take())
+        sums = await self._host.floods.sensing.among_taps(self._meter.take)
         if targets := self._behind(new):
             self.window.forget(targets, now)
             sums[:, targets] = 0

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from netreeve.app.places import Role
 from netreeve.cli.output import Config, Json, Protect, State, print_json, warn, write_new
 
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the settings.")]
@@ -17,6 +18,7 @@ def run(
     listen: Annotated[list[str] | None, typer.Option(metavar="HOST:PORT", help="Where flows arrive. Repeats.")] = None,
     exporter: Annotated[list[str] | None, typer.Option(metavar="PREFIX", help="Who may send them. Repeats.")] = None,
     mirror: Annotated[list[str] | None, typer.Option(metavar="INTERFACE", help="A mirror port. Repeats.")] = None,
+    role: Annotated[Role | None, typer.Option(help="Its part in a cluster; see [cluster] in the settings.")] = None,
     state: State = None,
     as_json: Json = False,
 ) -> None:
@@ -28,7 +30,9 @@ def run(
     from netreeve.app.settings import Overrides
     from netreeve.cli.service import serve
 
-    asyncio.run(serve(Overrides(config, protect or [], listen or [], exporter or [], mirror or [], state), as_json))
+    asyncio.run(
+        serve(Overrides(config, protect or [], listen or [], exporter or [], mirror or [], state), role, as_json)
+    )
 
 
 def check(config: Annotated[Path, typer.Option("--config", "-c", metavar="FILE")], as_json: Json = False) -> None:

@@ -53,6 +53,11 @@ class Case:
             and exceeds_limit(self.latest, self.policy)
         )
 
+    def take_over(self, incident: Incident, sight: Window, rules: list[Rule], now: float) -> None:
+        self.incident, self.last_sight, self.last_flood = incident, sight, now
+        self._useful_at = {rule.id: now for rule in rules}
+        self._standing = [rule for rule in incident.rules if rule.id in self._useful_at]
+
     def update(self, assessment: Assessment, now: float) -> list[Rule]:
         """Revise the rules for the flood as it is now, and return the new ones."""
         self.last_flood, self.latest, self.last_sight = now, assessment, assessment.flood

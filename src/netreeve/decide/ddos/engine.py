@@ -1,5 +1,6 @@
 """The flood engine. Meters say where to look, shape says whether it is a flood, and a case then follows it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from netreeve.decide.ddos import portrait, targets
 from netreeve.decide.ddos.case import LONGEST_HOLD, OVER_LIMIT, SILENCE_FACTOR, Case, exceeds_limit
 from netreeve.decide.ddos.casebook import Casebook
+from netreeve.decide.ddos.fronts import Front
 from netreeve.decide.ddos.shape import Assessment, Setting, assess
 from netreeve.decide.ddos.surges import Surges
 from netreeve.model.flows import ARRIVAL, Flows
 from netreeve.model.incident import Finding, Incident
-from netreeve.model.prefixes import Prefix, covering, halves, holds, overlap, wide, within
+from netreeve.model.prefixes import Prefix, covering, halves, holds, overlap, parse_prefix, wide, within
 from netreeve.model.protection import Protected
 from netreeve.twin.classes import ALL_CLASSES, COMMON_CLASSES, INBOUND
 from netreeve.twin.ingest import TICK
@@ -99,6 +101,17 @@ class FloodEngine:
             else:
                 self._close(case)
         self._freeze()
+
+    def resume(self, incidents: Sequence[Incident], fronts: Sequence[Front]) -> None:
+        """Go on with another engine's cases, under the same ids and rules. Their floods count as just seen."""
+        by_id = {incident.id: incident for incident in incidents}
+        for front in fronts:
+            target = parse_prefix(front.target)
+            case = Case(target, front.direction, self._policy(target), self.traffic, self.book)
+            case.opened, case.hold, case.classes = min(front.opened, self.now), front.hold, front.classes
+            case.take_over(by_id[front.incident], self.traffic.recent(target, 1), front.rules, self.now)
+            case.next_review, self.cases[target, front.direction] = self.traffic.tick + 2 * TICKS, case
+        self.protect(self.traffic)
 
     def dismiss(self, incident_id: str) -> bool:
         """The operator says that this is no attack: end it, and learn its traffic as normal."""

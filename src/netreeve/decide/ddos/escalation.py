@@ -6,11 +6,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from netreeve.decide.ddos.case import OVER_LIMIT, Case
-from netreeve.decide.ddos.casebook import Casebook
+from netreeve.decide.ddos.fronts import Front
 from netreeve.model.changes import Change
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
-from netreeve.model.incident import Expected
+from netreeve.model.incident import Expected, Incident
+from netreeve.model.prefixes import parse_prefix
 from netreeve.model.proposal import Proposal
 from netreeve.model.protection import Rate
 from netreeve.model.units import bits
@@ -18,6 +18,12 @@ from netreeve.twin.classes import INBOUND
 
 ENGINE = "ddos"
 ROUTABLE = {4: 24, 6: 48}
+
+
+class Remedy(Proposal, frozen=True, kw_only=True):
+    """A proposal against a flood, typed so that it can be read from the wire."""
+
+    change: Filter | Divert | Blackhole
 
 
 class Uplink(Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,18 +49,19 @@ class Escalator:
     settings: Escalation
     uplinks: Sequence[Uplink]
     available: Callable[[Change], bool]
+    next_id: Callable[[str], str]
 
-    def proposals(self, case: Case, ladder: Ladder, inbound_bps: float, book: Casebook, now: float) -> list[Proposal]:
-        reason = (
-            f"{', '.join(case.incident.vectors)} {'against' if case.direction == INBOUND else 'from'} {case.target}"
-        )
+    def proposals(
+        self, front: Front, incident: Incident, ladder: Ladder, inbound_bps: float, now: float
+    ) -> list[Proposal]:
+        reason = f"{', '.join(incident.vectors)} {'against' if front.direction == INBOUND else 'from'} {front.target}"
 
         def propose(change: Change, identifier: str, expected: Expected, why: str) -> Proposal:
             key = f"filter {change.match!r}" if isinstance(change, Filter) else str(change)
             return Proposal(
-                id=identifier, engine=ENGINE, change=change, key=key, subject=str(case.target), reason=why,
-                expected=expected, incident=case.incident.id, predicted={"pps": case.incident.peak_pps},
-                by_fixed_limit=case.over_fixed_limit,
+                id=identifier, engine=ENGINE, change=change, key=key, subject=front.target, reason=why,
+                expected=expected, incident=incident.id, predicted={"pps": incident.peak_pps},
+                by_fixed_limit=front.over_fixed_limit,
                 priority=float(isinstance(change, Filter) and change.action == "discard"),
             )  # fmt: skip
 
@@ -65,19 +72,18 @@ class Escalator:
                 rule.expected,
                 f"{reason}. {rule.note}".rstrip(". "),
             )
-            for rule in case.rules
+            for rule in front.rules
         ]
-        alert_only = case.incident.vectors == [OVER_LIMIT] and case.policy.limit_action == "alert"
-        if case.direction == INBOUND and case.latest and not alert_only:
-            flood = case.latest.flood
-            stopped = 8 * float(flood.pps @ (flood.rows["length"] * flood.rows["dropped"]))
-            danger = self._danger(inbound_bps - stopped, (case.latest.bps or case.latest.total_bps) - stopped)
+        if front.direction == INBOUND and front.flood_bps is not None and not front.alert_only:
+            danger = self._danger(inbound_bps - front.dropped_bps, front.flood_bps - front.dropped_bps)
             ladder.danger_since = (ladder.danger_since or now) if danger else None
-            unfiltered = not any(self.available(p.change) for p in filters) and (bool(filters) or now - case.opened > 3)
-            if step := self._next_step(case, ladder, unfiltered, now):
+            unfiltered = not any(self.available(p.change) for p in filters) and (
+                bool(filters) or now - front.opened > 3
+            )
+            if step := self._next_step(front, ladder, unfiltered, now):
                 expected = Expected(1.0, 1.0, "every service") if isinstance(step, Blackhole) else Expected(None, 0.0)
                 ladder.steps.append(
-                    propose(step, book.next_id("r"), expected, f"{reason}; {danger or 'no filter can be applied'}")
+                    propose(step, self.next_id("r"), expected, f"{reason}; {danger or 'no filter can be applied'}")
                 )
                 ladder.danger_since = now if danger else None
         return filters + ladder.steps
@@ -93,11 +99,12 @@ class Escalator:
         fills = inbound_bps >= self.settings.danger * total and flood_bps >= 0.1 * total
         return f"the uplinks carry {bits(inbound_bps)} of {bits(total)}" if fills else None
 
-    def _next_step(self, case: Case, ladder: Ladder, unfiltered: bool, now: float) -> Change | None:
+    def _next_step(self, front: Front, ladder: Ladder, unfiltered: bool, now: float) -> Change | None:
         taken = {type(step.change) for step in ladder.steps}
         overdue = ladder.danger_since is not None and now - ladder.danger_since >= self.settings.after
-        length = max(min(case.target.prefixlen, ROUTABLE[case.target.version]), case.policy.network.prefixlen)
-        divert, blackhole = Divert(str(case.target.supernet(new_prefix=length))), Blackhole(str(case.target))
+        target = parse_prefix(front.target)
+        length = max(min(target.prefixlen, ROUTABLE[target.version]), front.shortest_prefix)
+        divert, blackhole = Divert(str(target.supernet(new_prefix=length))), Blackhole(front.target)
         if not taken and self.available(divert):
             return divert if unfiltered or overdue else None
         due = overdue or (unfiltered and not taken and ladder.danger_since is not None)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -13,13 +13,16 @@ from netreeve.app.detection import Detection
 from netreeve.app.overlay_view import view
 from netreeve.app.parts.overlay import Overlay
 from netreeve.app.parts.routing import Routing
+from netreeve.app.sensing.watch import Watch
 from netreeve.lab.demo import agents, plan
 from netreeve.lab.demo.city import ABUSER, SAMPLING, City
 from netreeve.lab.traffic import dns_amplification, sample
 from netreeve.model.devices import Device
 from netreeve.model.errors import InputError
 from netreeve.model.extras import install_command
+from netreeve.model.kernel import Array
 from netreeve.model.proposal import Entry
+from netreeve.model.protection import Protected
 from netreeve.model.units import packets, share
 from netreeve.twin.topology import LinkMeasurement
 
@@ -129,12 +132,12 @@ class Story:
             self._tell("flood", "The flood stops. Its rules end by themselves in about half a minute.")
 
 
-def _remember_a_quiet_past(detection: Detection) -> None:
+def _quiet_past(protected: Sequence[Protected]) -> dict[str, Array]:
     """Minutes of normal traffic, replayed in an instant, so that rules can be rehearsed from the start."""
-    past = Detection(detection.engine.traffic.coverage.entries)
+    past = Detection(protected)
     flows = sample(plan.NORMAL, time.time() - PAST, 0, PAST, SAMPLING)
     past.step(flows, flows.shape[1])
-    detection.engine.traffic.restore(past.engine.traffic.snapshot())
+    return past.engine.traffic.snapshot()
 
 
 async def _run_devices(daemon: Daemon, city: City) -> None:
@@ -150,13 +153,13 @@ async def _run_devices(daemon: Daemon, city: City) -> None:
 
 @contextlib.asynccontextmanager
 async def staged(daemon: Daemon, config: Path, tell: Tell, pause: float) -> AsyncIterator[Story]:
-    await daemon.ask(_remember_a_quiet_past)
+    await daemon.floods.ask_all(Watch.begin, await asyncio.to_thread(_quiet_past, daemon.settings.protect))
     city, pipe = City(config.parent), asyncio.subprocess.PIPE
     overlay = await asyncio.create_subprocess_exec(
         sys.executable, "-m", agents.__name__, config, stdin=pipe, process_group=0
     )
     assert overlay.stdin
-    work = [city.export_flows(daemon.floods.detector.receiver.addresses()[0]), city.serve_web()]
+    work = [city.export_flows(daemon.floods.sensing.addresses()[0]), city.serve_web()]
     tasks = [
         asyncio.create_task(job) for job in work + ([_run_devices(daemon, city)] if "services" in daemon.parts else [])
     ]

@@ -132,7 +132,7 @@ def decode(
     """
     for i in range(position, len(table)):
         at, time, first = table[i, w.AT], table[i, w.TIME], row
-        end = at + table[i, w.SIZE]
+        end, weight = at + table[i, w.SIZE], table[i, w.WEIGHT] if table.shape[1] > w.WEIGHT else 0
         if table[i, w.LINK] != w.EXPORT:
             if row == flows.shape[1]:
                 return i, row, FULL, 1
@@ -140,6 +140,7 @@ def decode(
             length = read_packet(data, at, end, table[i, w.LINK], flows, row)
             flows[f.ARRIVAL, row] = flows[f.START, row] = flows[f.END, row] = time
             flows[f.PACKETS, row], flows[f.BYTES, row], flows[f.EXPORTER, row] = 1, length, table[i, w.SENDER_LOW]
+            flows[f.SAMPLING, row] = weight
             row += length > 0
             discards[w.NOT_IP] += length == 0
             continue
@@ -151,6 +152,8 @@ def decode(
         if source < 0:
             return i, row, NEW_EXPORTER, version << 32 | domain
         exporter = exporters[source]
+        if weight:
+            exporter.next_sequence = -1  # the gaps are our own
         if version == V5 or version == SFLOW:
             if row + (end - at) // SMALLEST_SAMPLE + 1 > flows.shape[1]:
                 return i, row, FULL, (end - at) // SMALLEST_SAMPLE + 1
@@ -207,4 +210,6 @@ def decode(
         if row > first:
             exporter.records += row - first
             exporter.last_rate = rates[row - first - 1]
+        for k in range(row - first if weight > 1 else 0):
+            rates[k] = max(rates[k], 1) * weight
     return len(table), row, DONE, 0

@@ -4,18 +4,20 @@ import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numba
 import numpy as np
 from numba import types
 
 from netreeve.model.errors import InputError
-from netreeve.model.kernel import Array, inlined, int64, kernel
+from netreeve.model.kernel import Array, inlined, int64, kernel, mix
 from netreeve.model.memory import fence
 from netreeve.model.prefixes import V4_MAPPED
+from netreeve.model.shedding import sampling_for
 from netreeve.observe.flows import wire as w
 from netreeve.observe.flows.headers import ETHERNET, RAW
-from netreeve.observe.flows.wire import u32, u64
+from netreeve.observe.flows.wire import u16, u32, u64
 
 RING_BYTES, RING_ROWS = 32 << 20, 1 << 17
 BURST, SLOT, NAME, SNAP = 64, 65536 + 192, 128, 256
@@ -26,7 +28,8 @@ POLLIN, MSG_DONTWAIT, CLOCK_MONOTONIC, AF_INET6 = 1, 0x40, 1, 10
 ARPHRD_ETHER, ARPHRD_LOOPBACK = 1, 772
 
 # Words shared by the two threads. Rows and bytes are counted from the start, and never wrap.
-WRITTEN, OVERFLOWED, READ, STOP = 0, 1, 8, 9
+WRITTEN, OVERFLOWED, SHED, SHED_AT, READ, STOP, DRAINING = 0, 1, 2, 3, 8, 9, 10
+SHEDDING_LASTS = 1_000_000
 
 _pointer, _int = types.intp, types.int32
 _recvmmsg = types.ExternalFunction("recvmmsg", _int(_int, _pointer, _int, _int, _pointer))
@@ -47,6 +50,28 @@ MESSAGE = np.dtype(
 POLLED = np.dtype([("fd", np.int32), ("events", np.int16), ("ready", np.int16)])
 
 
+class Lost(NamedTuple):
+    """Datagrams."""
+
+    queue_full: int
+    socket_full: int
+    shed: int  # left out by sampling, and made up for by the weight of the rest
+
+
+@inlined
+def _has_templates(slots: Array, at: int, end: int) -> bool:
+    version = u16(slots, at)
+    at += 20 if version == 9 else 16
+    while (version == 9 or version == 10) and at + 4 <= end and u16(slots, at + 2) >= 4:
+        if u16(slots, at) < 256:
+            return True
+        at += u16(slots, at + 2)
+    return False
+
+
+_sampling = inlined(sampling_for)
+
+
 @inlined
 def _store(
     messages: Array,
@@ -64,10 +89,20 @@ def _store(
     previous = table[(written - 1) & (RING_ROWS - 1)]
     at = previous[w.AT] + previous[w.SIZE]
     oldest = table[read & (RING_ROWS - 1), w.AT] if read < written else -1
+    taken = max((at - oldest) % RING_BYTES / RING_BYTES, (written - read) / RING_ROWS) if oldest >= 0 else 0.0
+    rate = _sampling(1 - taken) if shared[DRAINING] else 1
+    if rate > 1:
+        shared[SHED_AT] = now
     for i in range(count):
         size, name = max(int64(messages[i].size), 1), i * NAME  # no row is empty, so that full and idle differ
         messages[i].name_size = NAME
         load += 2 * size + 1024
+        weight = rate * (now - shared[SHED_AT] < SHEDDING_LASTS)
+        if rate > 1 and link == w.EXPORT and _has_templates(slots, i * SLOT, i * SLOT + size):
+            weight = 1
+        elif rate > 1 and mix(written, shared[SHED] + shared[OVERFLOWED]) & (rate - 1):
+            shared[SHED] += 1
+            continue
         place = at if at + size <= RING_BYTES else 0
         overtakes = at <= oldest < at + size + 1 or (place < at and (oldest >= at or oldest <= size))
         if written - read >= RING_ROWS - 1 or (oldest >= 0 and overtakes):
@@ -75,7 +110,7 @@ def _store(
             continue
         _memmove(data.ctypes.data + place, slots.ctypes.data + i * SLOT, size)
         row = table[written & (RING_ROWS - 1)]
-        row[w.AT], row[w.SIZE], row[w.TIME], row[w.LINK] = place, size, now, link
+        row[w.AT], row[w.SIZE], row[w.TIME], row[w.LINK], row[w.WEIGHT] = place, size, now, link, weight
         row[w.SENDER_HIGH], row[w.SENDER_LOW] = 0, V4_MAPPED | u32(names, name + 4)
         if link == w.EXPORT and names[name] == AF_INET6:
             row[w.SENDER_HIGH], row[w.SENDER_LOW] = u64(names, name + 8), u64(names, name + 16)
@@ -118,15 +153,26 @@ def _enlarge(sock: socket.socket) -> None:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, WANTED_BUFFER)  # capped by net.core.rmem_max
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, shared: bool = False) -> socket.socket:
     try:
         family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
         sock = socket.socket(family, kind)
         _enlarge(sock)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, shared)
         sock.bind(address)
     except OSError as error:
         raise InputError(f"cannot listen on {host} port {port}: {error.strerror}") from None
     return sock
+
+
+def listen_shared(host: str, port: int, count: int) -> list[socket.socket]:
+    """Sockets on one port. The kernel gives all datagrams of one sender's socket to the same one."""
+    first = listen(host, port)  # unshared, so that a port in use is noticed
+    if count == 1:
+        return [first]
+    with first:
+        port = first.getsockname()[1]
+    return [listen(host, port, shared=True) for _ in range(count)]
 
 
 def mirror(interface: str) -> socket.socket:
@@ -157,7 +203,7 @@ class Receiver:
         self._origin = time.time_ns() // 1000 - time.monotonic_ns() // 1000
         self._shared = np.zeros(16, np.int64)
         self._data = np.zeros(RING_BYTES, np.uint8)
-        self._table = np.zeros((RING_ROWS, w.TABLE_WIDTH), np.int64)
+        self._table = np.zeros((RING_ROWS, w.WEIGHT + 1), np.int64)
         self._thread: threading.Thread | None = None
 
     def now(self) -> int:
@@ -203,18 +249,19 @@ class Receiver:
         read, written = int(self._shared[READ]), int(self._shared[WRITTEN])
         while read < written:
             first = read & (RING_ROWS - 1)
-            rows = min(written - read, RING_ROWS - first, 4096)
+            rows = min(written - read, RING_ROWS - first, 1024)
             try:
                 yield w.Datagrams(self._data, self._table[first : first + rows])
             finally:
                 self._shared[READ] = read = read + rows
+        self._shared[DRAINING] = 1  # the backlog of a slow start is no overload
 
     def addresses(self) -> list[str]:
         names = ((sock.family, *sock.getsockname()[:2]) for sock in self.sockets)
         forms = {socket.AF_INET: "{}:{}", socket.AF_INET6: "[{}]:{}", socket.AF_PACKET: "{}"}
         return [forms[family].format(host, port) for family, host, port in names]
 
-    def lost(self) -> tuple[int, int]:
-        """Datagrams that found the ring full, and those that found a socket's buffer full."""
+    def lost(self) -> Lost:
         reports = (sock.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 36) for sock in self.sockets)
-        return int(self._shared[OVERFLOWED]), sum(int(np.frombuffer(r, np.uint32)[MEMINFO_DROPS]) for r in reports)
+        dropped = sum(int(np.frombuffer(report, np.uint32)[MEMINFO_DROPS]) for report in reports)
+        return Lost(int(self._shared[OVERFLOWED]), dropped, int(self._shared[SHED]))

@@ -11,6 +11,7 @@ from netreeve.model.memory import big_endian
 # Columns of a datagram table. LINK is a pcap link type for a mirrored frame, or EXPORT.
 AT, SIZE, TIME, SENDER_HIGH, SENDER_LOW, LINK = range(6)
 TABLE_WIDTH = LINK + 1
+WEIGHT = TABLE_WIDTH  # only in a live table: while load is shed, how many datagrams this one stands for; else 0
 EXPORT = -1
 
 DISCARDS = (

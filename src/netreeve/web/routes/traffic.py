@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from msgspec import Struct
 
+from netreeve.app.sensing.watch import Watch
 from netreeve.model.flows import SECOND
 from netreeve.model.incident import Direction
 from netreeve.store.talkers import Group, Question, Talkers, talkers
@@ -35,8 +36,8 @@ class Busy(Struct):
 @router.get("/busiest", **documented(list[Busy]))
 async def busiest(ops: Ops) -> Response:
     """The ten hosts that receive most just now."""
-    found = await ops.daemon.ask(lambda detection: detection.engine.traffic.busiest(10))
-    return reply([Busy(str(host.network_address), pps, bps) for host, pps, bps in found])
+    found = [Busy(*host) for hosts in (await ops.daemon.floods.ask_all(Watch.busiest, 10)).values() for host in hosts]
+    return reply(sorted(found, key=lambda host: -host.bps)[:10])
 
 
 @router.get("", **documented(Talkers))
@@ -52,6 +53,8 @@ async def stored(
 ) -> Response:
     """A series, and the 20 largest hosts, prefixes, service ports or remote networks."""
     floods = ops.daemon.floods
-    end = until or floods.detector.receiver.now() / SECOND + 1
+    end = until or floods.sensing.now() / SECOND + 1
     question = Question(end - seconds, end, by, direction == "outbound", prefix, remote, port)
-    return reply(await asyncio.to_thread(talkers, floods.history, await floods.unsaved_history(), question))
+    return reply(
+        await asyncio.to_thread(talkers, floods.sensing.recorder.history, await floods.unsaved_history(), question)
+    )

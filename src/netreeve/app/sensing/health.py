@@ -1,18 +1,20 @@
 """What is arriving, and the alerts that follow when it is not, or is thrown away."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
 from msgspec import Struct
 
-from netreeve.app.detector import Detector
-from netreeve.model.flows import SECOND
 from netreeve.model.units import span
 from netreeve.observe.flows.exporters import ExporterHealth
-from netreeve.twin.classes import INBOUND, OUTBOUND
-from netreeve.twin.ingest import UNMETERED
 
 CLEAR_AFTER, FORGET_EXPORTER, MOST_NAMED = 300.0, 86400.0, 8
 ADVICE = {
     "socket_full": "; raise net.core.rmem_max",
     "queue_full": "; detection cannot keep up, so sample more coarsely",
+    "shed": " by sampling, since more arrives than can be read; the rest is weighted up, and floods are still found",
+    "not_forwarded": " to NATS, which is down or too slow",
+    "lost_in_transit": " between a collector and a detector",
     "no_template": "; make the exporter resend its templates every minute",
 }
 
@@ -32,19 +34,41 @@ class FlowStatus(Struct):
     listen: list[str]
 
 
-def flow_status(detector: Detector) -> FlowStatus:
-    """Call it on the detection thread."""
-    detection, traffic = detector.detection, detector.detection.engine.traffic
-    overflow = {
-        "too_many_meters": sum(int(shard.totals[UNMETERED]) for shard in traffic.shards),
-        "too_many_incidents": detection.engine.turned_away,
-    }
+class IntakeStatus(Struct):
+    flows: int
+    discarded: dict[str, int]
+    refused: dict[str, int]
+    exporters: list[ExporterHealth]
+    listen: list[str]
+
+
+class WatchStatus(Struct):
+    protected_flows: int
+    duplicates: int
+    inbound_pps: float
+    inbound_bps: float
+    outbound_pps: float
+    outbound_bps: float
+    discarded: dict[str, int]
+
+
+def flow_status(now: float, intakes: Sequence[IntakeStatus], watches: Sequence[WatchStatus]) -> FlowStatus:
+    """An exporter that several intakes know is listed as the one that heard it last has it."""
+    heard = sorted((e for intake in intakes for e in intake.exporters), key=lambda e: e.last_seen * bool(e.datagrams))
+    exporters = {(e.address, e.protocol, e.domain): e for e in heard}
     return FlowStatus(
-        detector.receiver.now() / SECOND, detection.flows, traffic.flows_seen, detection.duplicates.marked,
-        *traffic.rates(INBOUND), *traffic.rates(OUTBOUND),
-        detector.discarded() | {reason: count for reason, count in overflow.items() if count},
-        dict(detector.decoder.refused), detector.decoder.exporters.health(), detector.receiver.addresses(),
-    )  # fmt: skip
+        at=now,
+        flows=sum(intake.flows for intake in intakes),
+        discarded=_total([*(intake.discarded for intake in intakes), *(watch.discarded for watch in watches)]),
+        refused=_total(intake.refused for intake in intakes),
+        exporters=[exporters[key] for key in sorted(exporters)],
+        listen=list(dict.fromkeys(address for intake in intakes for address in intake.listen)),
+        **{name: sum(getattr(watch, name) for watch in watches) for name in WatchStatus.__struct_fields__[:-1]},
+    )
+
+
+def _total(counts: Iterable[dict[str, int]]) -> dict[str, int]:
+    return dict(sum(map(Counter, counts), Counter[str]()))
 
 
 class FlowAlerts:

@@ -1,0 +1,1 @@
+"""The stages of one process as three roles on several machines."""

@@ -1,0 +1,1 @@
+"""From sockets to findings, in stages that run on one thread, on several, or on several machines."""

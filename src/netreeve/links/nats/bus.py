@@ -1,0 +1,178 @@
+"""A connection to any one of the servers, replaced within two seconds when that one falls silent."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext, api
+from nats.js.errors import APIError
+
+from netreeve.links.nats.settings import ClusterSettings
+from netreeve.model.errors import UnreachableError
+
+TIMEOUT, PING_EVERY, ALERT_AFTER = 1.0, 0.5, 10.0
+REPLAY_SECONDS, REPLAY_BATCHES, REPLAY_BYTES = 12, 256, 256 << 20
+NO_MESSAGE, NAME_IN_USE, CONFLICTS = 10037, 10058, (10071, 10164)  # JetStream's error codes
+Handler = Callable[[Msg], Awaitable[None]]
+
+
+class ConflictError(Exception):
+    """Somebody else has written since we last looked."""
+
+
+class Bus:
+    def __init__(self, settings: ClusterSettings, member: str, alert: Callable[[str, str | None], None]) -> None:
+        self.settings, self.name, self.member, self._alert = settings, settings.name, member, alert
+        self._tls = settings.tls()
+        self._client: Client | None = None
+        self._handlers: dict[str, Handler] = {}
+        self._subscriptions: dict[str, Callable[[], Awaitable[None]]] = {}
+        self._cause = ""
+
+    async def run(self) -> None:
+        """nats-py's own reconnection first closes the old socket, which can take 30 s once a host is cut off."""
+        servers, since = random.sample(self.settings.servers, len(self.settings.servers)), time.monotonic()
+        for server in itertools.cycle(servers):
+            client = Client()
+            try:
+                await self._connect(client, server)
+                self._alert("cluster:connection", None)
+                await self._serve(client)
+                since = time.monotonic()
+            except (nats.errors.Error, OSError) as error:
+                if (
+                    "Authoriz" in (cause := str(error) or self._cause or "no answer")
+                    or time.monotonic() - since > ALERT_AFTER
+                ):
+                    if server == servers[0]:
+                        self._alert("cluster:connection", f"cannot join NATS at {server}, or any other: {cause}")
+                await asyncio.sleep(0.1)
+            finally:
+                self._client = None
+                with contextlib.suppress(Exception):
+                    await asyncio.wait_for(client.close(), 0.1)
+
+    async def _connect(self, client: Client, server: str) -> None:
+        async def note(error: Exception) -> None:
+            self._cause = str(error)
+
+        await client.connect(
+            f"{'tls' if self._tls else 'nats'}://{server}", error_cb=note, name=self.member, allow_reconnect=False,
+            user=self.settings.user, password=self.settings.password, tls=self._tls, flush_timeout=TIMEOUT,
+            connect_timeout=1, ping_interval=PING_EVERY, max_outstanding_pings=2,  # type: ignore[arg-type]
+        )  # fmt: skip
+        self._client, self._subscriptions = client, {}
+        for subject in list(self._handlers):
+            await self._subscribe(subject)
+
+    async def _serve(self, client: Client) -> None:
+        preparing = asyncio.create_task(self._prepare())
+        try:
+            while client.is_connected:
+                await asyncio.sleep(0.1)
+        finally:
+            preparing.cancel()
+
+    async def _prepare(self) -> None:
+        """Make the streams, unless they are there."""
+        name, started = self.name, time.monotonic()
+        replicas = self.settings.replicas or (3 if len(self.settings.servers) >= 3 else 1)
+        replay = api.StreamConfig(
+            name=f"{name}-flows", subjects=[f"{name}.flows.*"], storage=api.StorageType.MEMORY, max_age=REPLAY_SECONDS,
+            max_msgs_per_subject=REPLAY_BATCHES, max_bytes=REPLAY_BYTES, duplicate_window=1,
+        )  # fmt: skip
+        for make in (
+            lambda js: js.create_key_value(bucket=f"{name}-leases", replicas=replicas),
+            lambda js: js.add_stream(name=f"{name}-log", subjects=[f"{name}.log.>"], num_replicas=replicas),
+            lambda js: js.add_stream(replay),
+        ):
+            while True:
+                try:
+                    with self.jetstream(NAME_IN_USE) as js:
+                        await make(js)  # type: ignore[no-untyped-call]
+                    break
+                except UnreachableError as error:
+                    if time.monotonic() - started > 2 * ALERT_AFTER:
+                        self._alert(
+                            "cluster:streams", f"cannot make the streams; is JetStream on, with a quorum? {error}"
+                        )
+                    await asyncio.sleep(0.5)
+        self._alert("cluster:streams", None)
+
+    @contextlib.contextmanager
+    def _connected(self, harmless: int = 0) -> Iterator[Client]:
+        if not self._client or not self._client.is_connected:
+            raise UnreachableError("NATS cannot be reached")
+        try:
+            yield self._client
+        except (nats.errors.Error, OSError) as error:
+            code = error.err_code if isinstance(error, APIError) else None
+            if code in CONFLICTS:
+                raise ConflictError from None
+            if code != harmless:
+                raise UnreachableError(f"no answer over NATS ({error})") from None
+
+    @contextlib.contextmanager
+    def jetstream(self, harmless: int = 0) -> Iterator[JetStreamContext]:
+        """The error with the code `harmless` only ends the block."""
+        with self._connected(harmless) as client:
+            yield client.jetstream(timeout=TIMEOUT)
+
+    async def publish(self, subject: str, data: bytes) -> bool:
+        """At most once. False if it could not even be sent."""
+        try:
+            with self._connected() as client:
+                await client.publish(f"{self.name}.{subject}", data)
+        except UnreachableError:
+            return False
+        return True
+
+    async def request(self, subject: str, data: bytes) -> bytes:
+        with self._connected() as client:
+            return (await client.request(f"{self.name}.{subject}", data, TIMEOUT)).data
+
+    async def _subscribe(self, subject: str) -> None:
+        with contextlib.suppress(UnreachableError), self._connected() as client:
+            subscription = await client.subscribe(f"{self.name}.{subject}", cb=self._handlers[subject])
+            self._subscriptions[subject] = subscription.unsubscribe
+
+    @contextlib.asynccontextmanager
+    async def subscribed(self, subject: str, handler: Handler) -> AsyncIterator[None]:
+        """Across reconnections."""
+
+        async def guarded(message: Msg) -> None:
+            try:
+                await handler(message)
+            except ValueError as error:
+                self._alert(
+                    "cluster:message", f"cannot read a message on {message.subject}; do versions differ? {error}"
+                )
+
+        self._handlers[subject] = guarded
+        await self._subscribe(subject)
+        try:
+            yield
+        finally:
+            del self._handlers[subject]
+            if unsubscribe := self._subscriptions.pop(subject, None):
+                with contextlib.suppress(nats.errors.Error, OSError):
+                    await unsubscribe()
+
+    async def read(self, stream: str, subject: str, first: int | None = None) -> api.RawStreamMsg | None:
+        """A subject's first message from a sequence number on, or else its last. The stream's leader answers."""
+        with self.jetstream(NO_MESSAGE) as js:
+            return await js.get_msg(stream, first, subject, next=first is not None)
+        return None
+
+    async def write(self, subject: str, data: bytes, after: int) -> int:
+        """Compare and set: it raises ConflictError unless the subject's last message has this sequence number."""
+        with self.jetstream() as js:
+            return (
+                await js.publish(subject, data, headers={api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE: str(after)})
+            ).seq
