@@ -5,7 +5,6 @@ Run as root: uv run python benchmarks/floods/throughput.py. It enters namespaces
 
 import argparse
 import contextlib
-import ctypes
 import json
 import os
 import re
@@ -18,13 +17,13 @@ import time
 import urllib.request
 from pathlib import Path
 
-import numpy as np
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+
+from support.load import NETWORK, PACE, SOURCES, cpu_seconds, traffic
 
 from netreeve.lab.exporter import Exporter, in_udp, pcap
-from netreeve.model import flows as f
-from netreeve.model.prefixes import V4_MAPPED
 
-NETWORK, SOURCES, HOSTS, PACE, BURST = "198.18.0.0/20", 1_000_000, 4096, 100_000, 64
+BURST = 64
 CASES = [
     ("ipfix", "burst"),
     ("ipfix", "paced"),
@@ -41,27 +40,6 @@ sflow=on sflow_host=127.0.0.1 sflow_port=6343
 average_calculation_time=5 speed_calculation_delay=1 monitor_local_ip_addresses=off pid_path={0}/pid enable_api=off
 cli_stats_file_path={0}/v4 cli_stats_ipv6_file_path={0}/v6
 prometheus=on prometheus_host=127.0.0.1 prometheus_port=9209"""
-
-
-def traffic(count, single_packets):
-    """Web and QUIC downloads from a million distinct sources."""
-    random, flows = np.random.default_rng(1), f.new_flows(count)
-    flows[f.ARRIVAL] = flows[f.END] = int(time.time() * f.SECOND) + np.arange(count) * (f.SECOND // PACE)
-    flows[f.PACKETS] = 1 if single_packets else random.geometric(0.3, count)
-    flows[f.START] = flows[f.END] - random.exponential(400_000, count).astype(int) * (flows[f.PACKETS] - 1)
-    flows[f.SRC_LOW] = V4_MAPPED | (11 << 24) + np.arange(count) % SOURCES * 1009
-    flows[f.DST_LOW] = V4_MAPPED | 0xC6120000 + random.integers(HOSTS, size=count)
-    flows[f.PROTO] = random.choice([6, 17], count, p=[0.8, 0.2])
-    flows[f.SPORT], flows[f.DPORT] = 443, random.integers(1024, 65536, count)
-    flows[f.TCP_FLAGS] = random.choice([16, 24, 27], count) * (flows[f.PROTO] == 6)
-    flows[f.BYTES], flows[f.SAMPLING], flows[f.INPUT] = flows[f.PACKETS] * random.integers(100, 1500, count), 1, 1
-    return flows
-
-
-def cpu_seconds(pid):
-    clock = ctypes.c_int()
-    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
-    return time.clock_gettime(clock.value)
 
 
 def queued_and_dropped(port):

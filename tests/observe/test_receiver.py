@@ -6,14 +6,14 @@ from support.machine import wait_for
 from netreeve.observe.flows import receiver, wire
 
 
-def test_the_ring_wraps_without_damage_and_counts_what_does_not_fit(stack):
+def test_the_ring_wraps_without_damage_and_sheds_by_sampling(stack):
     source = receiver.Receiver([receiver.listen("127.0.0.1", 0)])
     source.start()
     stack.callback(source.stop)
     sender = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
     sender.connect(source.sockets[0].getsockname())
-    random, sent, received = np.random.default_rng(0), 0, 0
-    for burst in (300, 500, 900, 200, 500):
+    random, sent, received, weighted = np.random.default_rng(0), 0, 0, 0
+    for burst in (900, 300, 500, 2000, 200, 500):
         for number, size in enumerate(random.integers(30_000, 65_000, burst).tolist(), 1):
             sender.send(bytes([size % 251]) * size)
             sent += 1
@@ -22,6 +22,9 @@ def test_the_ring_wraps_without_damage_and_counts_what_does_not_fit(stack):
         for data, table in source.drain():
             for at, size in table[:, [wire.AT, wire.SIZE]].tolist():
                 assert (data[at : at + size] == size % 251).all()
-            received += len(table)
-    assert 150 < source.lost()[0] < 250
+            received, weighted = received + len(table), weighted + np.maximum(table[:, wire.WEIGHT], 1).sum()
+        if burst == 900:  # nothing is shed before the first drain
+            assert (source.lost().shed, 150 < source.lost().queue_full < 250) == (0, True)
+    assert source.lost().shed > 1000
+    assert 0.85 < weighted / (sent - source.lost().queue_full) < 1.15
     assert received + sum(source.lost()) == sent

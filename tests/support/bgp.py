@@ -90,8 +90,8 @@ protocol bgp controller {{ local {self.address} port {self.port} as 64496; neigh
 {extra}""")
 
     @contextlib.contextmanager
-    def running(self):
-        with background(["bird", "-f", "-c", "bird.conf", "-s", "bird.ctl"], cwd=self._folder):
+    def running(self, prefix=()):
+        with background([*prefix, "bird", "-f", "-c", "bird.conf", "-s", "bird.ctl"], cwd=self._folder):
             wait_for(lambda: "up and running" in self.ask("show status"))
             yield self
 

@@ -1,6 +1,7 @@
 """The real command, as a child process."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -28,7 +29,7 @@ def netreeve(*arguments, inside=None, status=0):
 class Running:
     """`netreeve run --json` with these settings. Flows go to a free port unless the settings have [flows]."""
 
-    def __init__(self, folder, settings, inside=None, arguments=()):
+    def __init__(self, folder, settings, inside=None, arguments=(), programs=None):
         self.config, self.state, self.inside = folder / "netreeve.toml", folder / "state", inside
         self.config.write_text(settings)
         listen = [] if "[flows]" in settings else ["--listen", "127.0.0.1:0"]
@@ -44,10 +45,11 @@ class Running:
             *arguments,
         ]
         self.events = []
+        self._environment = os.environ | ({"PATH": f"{programs}:{os.environ['PATH']}"} if programs else {})
 
     def __enter__(self):
         command = [*(self.inside.prefix if self.inside else []), *self._command]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, env=self._environment)
         self.ready = json.loads(self.process.stdout.readline())
         assert self.ready["event"] == "ready"
         self._reader = threading.Thread(target=lambda: [self.events.append(json.loads(x)) for x in self.process.stdout])

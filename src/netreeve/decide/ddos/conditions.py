@@ -100,8 +100,12 @@ def lengths(flood: Packets, weights: Array, nearby: Nearby, least: int) -> list[
         ours, theirs = _by_length(flood, weights / weights.sum(), size), _by_length(normal, nearby.weights, size)
         for aversion in (4, 40):
             gain = (ours - aversion * theirs + 1e-9)[hull[0] : hull[1] + 1]
-            stretches = _best_stretches(gain)
-            options |= {tuple(sorted((a + hull[0], b + hull[0]) for a, b in stretches[:n])) for n in (1, 2)}
+            stretches = [(a + hull[0], b + hull[0]) for a, b in _best_stretches(gain)]
+            # A second range around a sample or two is most likely a customer's.
+            stretches[1:] = [
+                (a, b) for a, b in stretches[1:] if np.count_nonzero((shortest <= b) & (longest >= a)) >= 3
+            ]
+            options |= {tuple(sorted(stretches[:n])) for n in (1, 2)}
         for ranges in sorted(options - {(hull,)}):
             found += _ranges("length", ranges, doubt + 0.002 * len(ranges), 1500)
     return found

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -20,6 +21,10 @@ TIMEOUT, PING_EVERY, ALERT_AFTER = 1.0, 0.5, 10.0
 REPLAY_SECONDS, REPLAY_BATCHES, REPLAY_BYTES = 12, 256, 256 << 20
 NO_MESSAGE, NAME_IN_USE, CONFLICTS = 10037, 10058, (10071, 10164)  # JetStream's error codes
 Handler = Callable[[Msg], Awaitable[None]]
+
+
+# Python 3.11 warns of this whenever a connection ends that began in clear and was then upgraded, as NATS's are.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
 
 
 class ConflictError(Exception):

@@ -90,7 +90,7 @@ class Decoder:
                 if detail > self._flows.shape[1]:
                     self._flows = new_flows(detail)
                 continue
-            at, size, time, high, low, _ = datagrams.table[position].tolist()
+            at, size, time, high, low, *_ = datagrams.table[position].tolist()
             if why == d.CONTROL:
                 yield from self._control(detail, datagrams.data[at : at + size].tobytes(), time)
                 position += 1
