@@ -126,11 +126,12 @@ def test_a_filter_in_force_takes_its_flood_out_of_the_demands():
     )
     entry = Entry(proposal=rule, proposed_at=0)
 
-    async def ask(question):
-        return question(None)
+    async def among_taps(work):
+        return work()
 
+    floods = SimpleNamespace(sensing=SimpleNamespace(among_taps=among_taps))
     demands = FlowDemands(
-        Settings(router=routers, window=2, interval=1), SimpleNamespace(entries=lambda: [entry], ask=ask)
+        Settings(router=routers, window=2, interval=1), SimpleNamespace(entries=lambda: [entry], floods=floods)
     )
     flows, start = (
         sample([stream("198.51.100.7", 80, 53), stream("198.51.100.7", 8), stream("203.0.113.7", 8)], 0, 0, 1, 1),
