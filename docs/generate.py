@@ -45,13 +45,13 @@ def present(kind):
     """Without None, which TOML lacks."""
     members = [each for each in getattr(kind, "types", [kind]) if not isinstance(each, types.NoneType)]
     kind = members[0] if len(members) == 1 else kind
-    return present(kind.type) if isinstance(kind, types.Metadata) else kind
+    return present(kind.type) if isinstance(kind, types.Metadata) and "file" not in (kind.extra or ()) else kind
 
 
 def values(kind):
-    if any("file" in (getattr(each, "extra", None) or ()) for each in getattr(kind, "types", [kind])):
-        return "path"
     match kind := present(kind):
+        case types.Metadata():
+            return "path"
         case types.LiteralType():
             return ", ".join(f"`{toml(value)}`" for value in kind.values)
         case types.UnionType():

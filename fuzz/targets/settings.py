@@ -33,7 +33,7 @@ threshold_pps = 20000
 hostgroup = a:192.0.2.1/32
 a_threshold_mbps = 5
 notify_script_path = /bin/notify
-white_list_path = white
+white_list_path = networks_whitelist
 netflow_sampling_ratio = 10
 mirror = on
 interfaces = eth0
@@ -43,7 +43,7 @@ interfaces = eth0
 
 def import_fastnetmon(data):
     conf, _, networks = data.partition(b"\0")
-    as_file(networks, "white")
+    as_file(networks, "networks_whitelist")
     if not re.search(rb"(?i)list_path\s*=.*[/\\]", conf):  # read no file outside the scratch folder
         fastnetmon.convert(as_file(conf), as_file(networks, "networks"))
 

@@ -172,6 +172,8 @@ def test_an_abuser_does_not_pass_for_a_proxy(tmp_path):
 
     for rows in ([*site(), paced("192.0.2.7", 10, 90, 500, marks=r.STATIC)], [paced("192.0.2.7", 10, 90)]):
         assert [v.client for v in logged(tmp_path, rows, disguised).clients] == ["192.0.2.7"]
+    later = logged(tmp_path, [paced("10.0.0.7", 10, 90)], lambda n, line: disguised(n, line) if n > 50 else line)
+    assert [v.verdict for v in later.clients] == ["block"]
 
 
 def test_a_log_without_referers_spares_a_typist_but_no_flood_or_scan(tmp_path):

@@ -146,6 +146,13 @@ def test_the_daemon_spares_a_likely_proxy_and_says_so(tmp_path, stack):
     assert daemon.command("status")["engines"]["clients"]["throttled"] == 0
 
 
+def test_logs_that_are_not_followed_raise_an_alert(tmp_path, stack):
+    for number in range(501):
+        (tmp_path / f"{number}.access").touch()
+    daemon = stack.enter_context(Running(tmp_path, '[clients]\nlogs = ["*.access"]'))
+    wait_for(lambda: "only 500 of the 501 logs" in str(daemon.command("status")), 120, 1)
+
+
 def test_messages_and_flows_lead_to_filters_and_overload_to_a_cap_on_routers(tmp_path):
     async def scenario(journal):
         text = f'state = "{tmp_path}"\n[flows]\nlisten = ["127.0.0.1:{port}"]\n[[protect]]\nprefix = "{SERVER}"\n[clients]\ninterval = 0.2\nflows = true\nload = {{ low = 90, high = 110, routers = 4 }}'

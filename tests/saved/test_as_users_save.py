@@ -203,6 +203,11 @@ def test_a_recorded_state(written):
         states("up", "fine")
 
 
+def test_a_copied_fastnetmon_conf_takes_the_list_beside_it(written):
+    (path := written("networks_list_path = /etc/hosts")).with_name("hosts").write_text("192.0.2.0/24")
+    assert 'prefix = "192.0.2.0/24"' in fastnetmon.convert(path).text
+
+
 def test_fastnetmon_values_may_be_quoted(written):
     text = fastnetmon.convert(
         path := written('netflow = "on"\nnotify_script_path = /\U0001f514'), path.with_name("networks_list")

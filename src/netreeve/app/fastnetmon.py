@@ -89,10 +89,11 @@ class _Conversion:
         return int(value)
 
     def beside(self, key: str, default: str) -> Path:
-        """A list where the configuration says, or else beside it, as in a copy from another machine."""
+        """A list where the configuration says, or beside it, as in a copy of another machine's /etc."""
         named = self.path.parent / self.get(key, default)
+        copied = self.path.parent / named.name
         try:
-            return named if named.exists() else self.path.parent / named.name
+            return copied if not named.exists() or (named.parent == Path("/etc") and copied.exists()) else named
         except OSError as error:
             raise InputError(f"{self.path}: {key}: {error.strerror}") from None
 

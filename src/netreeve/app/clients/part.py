@@ -60,7 +60,7 @@ class Clients(Part):
         self.doubts: list[Doubt] = []
         self.followers: dict[str, Follower] = {}
         self._queue: deque[r.Requests] = deque()
-        self._dropped, self._last_request = 0, time.monotonic()
+        self._dropped, self._matched, self._last_request = 0, 0, time.monotonic()
         self._adopted: dict[str, list[ClientVerdict]] = {}  # by peer, and from the identity check
         self._forwarded: set[int] = set()  # the capped clients that came through a proxy
         self._obeyed_at: dict[str, float] = {}
@@ -113,7 +113,7 @@ class Clients(Part):
         """Returns the requests that make up the load, of which a log's backlog is no part."""
         dialect, logs = dialect_of(self._settings), self._settings.logs
         paths = {path for pattern in logs for path in glob.glob(pattern) or [pattern]}  # noqa: PTH207
-        known = self.followers
+        known, self._matched = self.followers, len(paths)
         self.followers = {p: known.get(p) or Follower(Path(p), dialect) for p in sorted(paths)[:MOST_LOGS]}
         for path in known.keys() - self.followers.keys():
             known[path].close()
@@ -172,7 +172,8 @@ class Clients(Part):
         problem = next((follower.problem for follower in self.followers.values() if follower.problem), None)
         silence = "no request was logged for an hour" if now - self._last_request > SILENT_AFTER else None
         full = "flows or messages come faster than they can be judged" if len(self._queue) >= MOST_QUEUED else None
-        self._host.alert("clients:input", problem or silence or full)
+        many = f"only {MOST_LOGS} of the {self._matched} logs are followed" if self._matched > MOST_LOGS else None
+        self._host.alert("clients:input", problem or many or silence or full)
 
     async def _adopt(self, peer: Peer) -> None:
         while True:

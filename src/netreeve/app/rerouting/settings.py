@@ -12,7 +12,7 @@ from netreeve.model.prefixes import parse_prefix
 from netreeve.model.protection import SHORTEST_PREFIX
 
 Seconds = Annotated[float, Meta(ge=0.1, le=86400)]
-MOST_ROUTERS = 500
+MOST_ROUTERS, MOST_PREFIXES = 500, 10_000
 
 
 class Router(Struct, frozen=True, forbid_unknown_fields=True):
@@ -59,6 +59,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not 1 <= self.window / self.interval <= 300:
             raise InputError("the window must be 1 to 300 intervals long")
+        if sum(len(router.prefixes) for router in self.router) > MOST_PREFIXES:
+            raise InputError(f"the routers have more than {MOST_PREFIXES} prefixes")
         for values in (
             [f"the node {router.node}" for router in self.router],
             [str(parse_prefix(prefix)) for router in self.router for prefix in router.prefixes],

@@ -75,7 +75,9 @@ def observe(record: Record, row: Array) -> float:
     if marks & (FLOW | MESSAGE):
         record.forgeable |= marks & FLOW != 0
         return 0.0
-    record.agents |= 0xFFFF if marks & RELAYED else marks >> AGENT
+    if not record.until:  # what comes after a verdict is no sign of a proxy: scanners try odd headers as they go on
+        record.agents |= 0xFFFF if marks & RELAYED else marks >> AGENT
+        record.browses = record.assets >= BROWSING * record.seen
     # 408, 429 and 499 are the doing of a slow link, a throttle and a closed tab.
     failed = 400 <= status < 499 and status != 408 and status != 429
     if marks & STATIC:
@@ -85,7 +87,7 @@ def observe(record: Record, row: Array) -> float:
     else:
         # Where the log cannot tell, a page that succeeds gets the benefit of the doubt.
         doubt = marks & BLIND and not failed
-        record.sums[BURST] += 0.25 * weight if marks & REFERRED else 0.25 if doubt else 1.0
+        record.sums[BURST] += 0.25 * weight if marks & REFERRED else 0.35 if doubt else 1.0
         record.sums[PAGES] += weight
         record.sums[ERRORS] += failed * (0.5 if marks & REFERRED else 1.0)
         novelty, steady = 0.4 if marks & REFERRED else 1.0, 1.0 * first
@@ -109,7 +111,6 @@ def seems_proxy(record: Record, site: Record, row: Array) -> bool:
     private = is_private(row[CLIENT])
     if row[MARKS] & FORWARDED and not private:
         return False
-    record.browses |= record.assets >= BROWSING * record.seen
     agents = 0
     for bit in range(16):
         agents += record.agents >> bit & 1

@@ -30,7 +30,7 @@ RECORD = np.dtype(
         ("level", np.uint8),
         ("taught", np.uint8),
         ("forgeable", np.uint8),  # flows add to its volume
-        ("browses", np.uint8),  # it loaded static files as browsers do, at one of its verdicts
+        ("browses", np.uint8),  # it loaded static files as browsers do, before its first verdict
         ("agents", np.uint16),  # one bit for each user agent, by hash; all if it has relayed a request
     ],
     align=True,

@@ -12,6 +12,7 @@ from netreeve.twin.building import Builder, check_links
 from netreeve.twin.demands import Demands
 from netreeve.twin.topology import MOST_NODES, Topology
 
+MOST_RESOURCES = 1000
 Rows = list[tuple[int, list[str]]]
 
 
@@ -92,7 +93,9 @@ def or_library(text: str) -> Network:
         raise refuse(int(wrong.argmax()), "is negative" if values[wrong.argmax()] < 0 else "is not a usable number")
     nodes, links, kinds = (int(value) for value in values[:3])
     first = 3 + (2 + nodes) * kinds
-    if not 0 < nodes <= MOST_NODES or kinds > 1000 or len(values) != first + links * (3 + kinds):
+    if nodes > MOST_NODES or kinds > MOST_RESOURCES:
+        raise InputError(f"line 1: more than {MOST_NODES} nodes, or more than {MOST_RESOURCES} resources")
+    if not nodes or len(values) != first + links * (3 + kinds):
         raise InputError(
             f"line 1: {nodes} nodes, {links} arcs and {kinds} resources do not fit its {len(values)} numbers"
         )
