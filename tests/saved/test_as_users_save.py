@@ -5,6 +5,7 @@ import json
 
 import msgspec
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -213,3 +214,14 @@ def test_fastnetmon_values_may_be_quoted(written):
         path := written('netflow = "on"\nnotify_script_path = /\U0001f514'), path.with_name("networks_list")
     ).text
     assert 'listen = ["0.0.0.0:2055"]' in text and 'command = ["/\U0001f514"]' in text
+
+
+def test_parquet_columns_of_any_type(written):
+    path, odd = written(""), {"note": [{"raw": b"\xff"}], "hops": [[[1]]], "nothing": [None]}
+    pl.DataFrame(
+        {"packets": [2], "bytes": [80], "label": pl.Series(["ddos"], dtype=pl.Categorical), **odd}
+    ).write_parquet(path)
+    assert labelled(path)[1].tolist() == [1]
+    pl.DataFrame({"src": odd["note"], "dst": ["::1"], "packets": [2]}).write_parquet(path)
+    with pytest.raises(InputError, match=r"row 1: src '\{...\}' is not an IP address"):
+        flows(path)

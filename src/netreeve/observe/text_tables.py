@@ -163,10 +163,10 @@ def _tidy(rows: pl.DataFrame, named: Collection[str]) -> pl.DataFrame:
             return cells.fill_nan(None)
         if kind.is_integer() or kind in (pl.Boolean, pl.Datetime):
             return cells
-        if kind == pl.List:
-            cells = cells.cast(pl.List(pl.String)).list.join(",")
-        elif kind == pl.Struct:
-            cells = cells.struct.json_encode()
+        if isinstance(kind, pl.List) and kind.inner == pl.String:
+            cells = cells.list.join(",")
+        elif kind.is_nested():
+            cells = pl.when(cells.is_not_null()).then(pl.lit("{...}")).alias(name)
         elif kind == pl.Binary:
             cells = cells.bin.encode("hex")
         elif kind == pl.Duration:
