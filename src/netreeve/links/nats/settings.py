@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from netreeve.model.errors import InputError
+from netreeve.model.paths import File
 
 
 class ClusterSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -17,9 +18,9 @@ class ClusterSettings(Struct, frozen=True, forbid_unknown_fields=True):
     replicas: Literal[1, 3, 5] | None = None  # of leases, journal and baselines; 3 if there are that many servers
     user: str | None = None
     password: str | None = None
-    tls_ca: str | None = None  # else the system's authorities are trusted
-    tls_certificate: str | None = None  # our own, if the servers ask for one
-    tls_key: str | None = None
+    tls_ca: File | None = None  # else the system's authorities are trusted
+    tls_certificate: File | None = None  # our own, if the servers ask for one
+    tls_key: File | None = None
 
     def __post_init__(self) -> None:
         if not all(re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]{1,5}", server) for server in self.servers):
