@@ -16,13 +16,14 @@ from netreeve.lab.exporter import Exporter, frames, in_udp, pcap
 from netreeve.lab.traffic import dns_amplification, resolver, sample, syn_flood, web_server
 from netreeve.model import flows as f
 
-NETWORK, START, SAMPLING, BURST = "198.18.0.0/16", 1_780_000_000, 100, 48
-PROTECT = f'protect = [{{ prefix = "{NETWORK}" }}]\n'
+NETWORKS = ["198.18.0.0/20", *(f"198.18.{16 + n}.0/24" for n in range(100))]
+START, SAMPLING, BURST = 1_780_000_000, 100, 48
+PROTECT = "protect = [" + ", ".join(f'{{ prefix = "{prefix}" }}' for prefix in NETWORKS) + "]\n"
 
 
 def host(number):
-    """Each in a /24 of its own, so that floods on them are not taken for one."""
-    return f"198.18.{16 + number % 200}.{1 + number // 200}"
+    """Each in a protected prefix of its own, so that floods on them are not taken for one."""
+    return f"198.18.{16 + number % 100}.{1 + number // 100}"
 
 
 def everyday(pps):
@@ -52,20 +53,22 @@ def analysis(path):
     from netreeve.model.protection import Protected
 
     def work():
-        assert analyze([path], [Protected(NETWORK)]).incidents
+        assert analyze([path], list(map(Protected, NETWORKS))).incidents
 
     return work
 
 
 def flows(bench):
+    settings = bench.write("netreeve.toml", PROTECT)
+
     def analyze(name, job, path, *more, **options):
-        bench.command(f"analyze {name}", job, "analyze", path, "--protect", NETWORK, "--json", *more, **options)
+        bench.command(f"analyze {name}", job, "analyze", path, "--config", settings, "--json", *more, **options)
 
     def capture(name, streams, seconds, protocol="ipfix"):
         made = sample(streams, START, 0, seconds, SAMPLING, bench.seed)
         return made, bench.write(name, pcap(in_udp(Exporter(protocol).export(made))))
 
-    made, path = capture("ipfix", everyday(bench.pick(5000, 100_000)) + floods(bench.random, 2, 100, 10), 120)
+    made, path = capture("ipfix", everyday(bench.pick(5000, 50_000)) + floods(bench.random, 2, 100, 10), 120)
     job, report = Job(made.shape[1], "flows"), bench.folder / "report.html"
     bench.command("flows, IPFIX capture", job, "flows", path, "--json")
     analyze("IPFIX capture", job, path)

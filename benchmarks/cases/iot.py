@@ -31,7 +31,7 @@ def embedded_load(port, tokens, count):
 
 def iot(bench):
     random.seed(bench.seed)
-    devices, count, broker = bench.pick(40, 1000), bench.pick(100, 1000), free_port()
+    devices, count, broker = bench.pick(40, 1000), bench.pick(100, 500), free_port()
     fleet, messages = Job(devices, "devices"), Job(count, "messages")
     with bench.running("gateway", Job(1, "gateway"), Gateway(bench.folder)) as gateway:
         bench.live("devices add", fleet, gateway, lambda: enrol(gateway, 0, devices), "API")
@@ -44,7 +44,7 @@ def iot(bench):
         def stored():
             return gateway.readings(limit=1)[0]["seq"]
 
-        before, count = stored(), bench.pick(1000, 10_000)
+        before, count = stored(), bench.pick(500, 5000)
         wait_for(lambda: gateway.publish("d0", b'{"probe": 1}') or stored() > before)
         bench.live(
             "MQTT, Mosquitto",

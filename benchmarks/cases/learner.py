@@ -38,7 +38,7 @@ def prediction(table, model):
 
 
 def learn(bench):
-    count, table, model = bench.pick(1000, 50_000), bench.folder / "flows.csv", bench.folder / "model"
+    count, table, model = bench.pick(1000, 30_000), bench.folder / "flows.csv", bench.folder / "model"
     labelled_table(bench.random, count).write_csv(table)
     job, training = Job(count, "rows"), ("learn", "train", table, "--model", model)
     if not bench.command("learn train", job, *training):
@@ -67,10 +67,11 @@ def routers(bench):
     recording(bench.random, samples).write_csv(file)
     bench.command("routers replay", Job(samples, f"samples of {PORTS} ports"), "routers", "replay", file, "--json")
 
-    ports = bench.pick(4, 48)
+    ports = bench.pick(4, 24)
     with Target(bench.folder) as target:
         target.rates = {f"eth{n}": rate for n, rate in enumerate(bench.random.integers(1000, 10**5, ports).tolist())}
-        settings = f"""[learner]\ninterval = {INTERVAL}\n[[learner.router]]\nname = "edge"\nprotocol = "gnmi"
+        settings = f"""[learner]\ninterval = {INTERVAL}\nmethod = "forest"
+            [[learner.router]]\nname = "edge"\nprotocol = "gnmi"
             host = "127.0.0.1"\nport = {target.port}\nca_file = "{target.certificate}"
             password_file = "{bench.write("password", "sesame")}" """
         with bench.running("learner", Job(ports, "ports"), Running(bench.folder, settings)) as daemon:

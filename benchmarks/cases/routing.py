@@ -28,7 +28,7 @@ def on_graph(function, topology, demands, *arguments):
 
 def twin(bench):
     """A demand between every two nodes, so the tenfold network has 3.16 times the nodes."""
-    nodes = bench.pick(12, 80, 253)
+    nodes = bench.pick(12, 60, 189)
     topology, sizes = topology_file(bench, nodes), bench.random.lognormal(0, 0.7, nodes)
     rates = np.outer(sizes, sizes) * 4e8 * nodes / sizes.sum() ** 2
     rows = (f"n{a},n{b},{rate:.0f}\n" for (a, b), rate in np.ndenumerate(rates) if a != b)

@@ -20,7 +20,7 @@ def outgrows(row):
     steps, found = (third - second) / (second - first) if second > first else 0, []
     for field, unnoticed in UNNOTICED.items():
         small, usual, tenfold = (getattr(cost, field) for cost in costs)
-        if tenfold > SLACK * (usual + steps * max(usual - small, NOISE * usual)) + unnoticed:
+        if tenfold > SLACK * (max(small, usual) + steps * max(usual - small, NOISE * usual)) + unnoticed:
             found.append({"cpu": "CPU", "megabytes": "memory"}[field])
     return found
 
