@@ -119,7 +119,7 @@ def test_a_flood_is_named_and_ends(router, size, sent):
         ({"packets": USUAL * [0.5, 1, 1, 1]}, {("traffic-loss", ""), ("imbalance", "")}),
         ({"sent": 0.8}, {("black-hole", "")}),
         ({"in_errors": 500}, {("errors", "e2")}),
-        ({"carrier_transitions": 0.1}, {("flapping", "e2")}),
+        ({"carrier_transitions": 0.2}, {("flapping", "e2")}),
     ],
 )
 def test_faults_and_their_repair_are_no_floods(router, traffic, expected):
@@ -127,6 +127,18 @@ def test_faults_and_their_repair_are_no_floods(router, traffic, expected):
     router.run(50, **traffic)
     assert "flood" not in {kind for kind, _ in router.run(100)}
     assert not router.watch.conditions
+
+
+def test_a_lost_carrier_is_down_in_the_same_sample_and_its_return_is_not(router):
+    assert router.run(1, packets=USUAL * [1, 1, 0.9, 1], carrier_transitions=0.1) == {("down", "e2")}
+    assert ("down", "e2") in router.run(1, packets=USUAL * [1, 1, 0, 3])
+    assert ("down", "e2") not in router.run(1, carrier_transitions=0.1)
+
+
+def test_after_a_loss_a_rise_that_is_not_sent_on_is_no_return(router):
+    left = USUAL * [0.5, 1, 1, 1]
+    router.run(30, packets=left)
+    assert ("flood", "e1") in router.run(3, packets=left, flood=100e3, size=900, sent=8 / 9)
 
 
 def test_a_dismissed_surge_is_not_flagged_again_but_a_flood_is(router, tmp_path):

@@ -35,6 +35,7 @@ class Health:
         self._ports = np.zeros((4, 0))  # by place: its usual packets in all and out, its last status, and when last up
         self._flaps: deque[tuple[float, str]] = deque(maxlen=4096)
         self._streaks: dict[Condition, int] = {}
+        self._last_at = -np.inf
 
     def step(self, frame: Frame, usual: Usual | None, flooded: bool) -> dict[Condition, str]:
         self._ports = widened(self._ports, len(frame.places))
@@ -49,8 +50,14 @@ class Health:
         carried, _, last_status, last_up = self._ports
         now, status = rates[:, IN_PACKETS] + rates[:, OUT_PACKETS], frame.rates[:, OPER_STATUS]
         has_status = ~np.isnan(status)
-        # IOS XR's counters have no status, and a port that is shut leaves its reports.
-        down = np.where(has_status, status == 0, (carried > BUSY) & (now < carried / 1000))
+        transitions = (rates[:, TRANSITIONS] * self._interval).round()
+        # IOS XR's counters have no status, and a port that is shut leaves its reports. But if it was up, an odd
+        # number of carrier changes says at once that it is not.
+        lost_carrier = ~has_status & (carried > BUSY) & (last_up == self._last_at) & (transitions % 2 == 1)
+        down = np.where(has_status, status == 0, (carried > BUSY) & (now < carried / 1000)) | lost_carrier
+        self._last_at = frame.at
+        for row in np.flatnonzero(lost_carrier):
+            self._streaks[Condition("down", frame.places[row])] = PERSISTENCE["down"]
         changed = has_status & (last_up > 0) & (status != last_status)
         carried[:] = np.where(down, carried, np.where(carried > 0, carried + (now - carried) / 30, now))
         last_status[has_status] = status[has_status]
@@ -59,7 +66,7 @@ class Health:
             Condition("down", frame.places[row]): f"it is down or silent; it carried {packets(carried[row])}"
             for row in np.flatnonzero(down & (frame.at - last_up < DOWN_FOR))
         }
-        changes = np.maximum((rates[:, TRANSITIONS] * self._interval).round(), changed)
+        changes = np.maximum(transitions, changed)
         for row in np.flatnonzero(changes):
             self._flaps += [(frame.at, frame.places[row])] * int(min(changes[row], FLAPS))
         while self._flaps and frame.at - self._flaps[0][0] > FLAP_WINDOW:

@@ -15,7 +15,7 @@ from netreeve.model.examples import Examples, joined
 from netreeve.model.kernel import Array
 from netreeve.model.sensors import NODE, Readings, Sensors
 from netreeve.model.units import packets
-from netreeve.twin.counters import IN_PACKETS, Frame, RouterCounters
+from netreeve.twin.counters import IN_PACKETS, OUT_PACKETS, Frame, RouterCounters
 
 WARM_UP, WINDOW, CALM, BETWEEN_TRAININGS, MOST_ANSWERS = 18, 60, 3, 30, 200  # in samples
 SWELL, LEAST_LOSS, LOSS_REMEMBERED, LONGEST_FLOOD = 0.03, 0.08, 6 * 3600.0, 6 * 3600.0
@@ -139,11 +139,14 @@ class Watch:
         if explained := bool(lower or rerouted):
             self._loss = self._loss or (now, usual)
         elif self._loss:
-            # What returns stays below the former level, and is like what left in its ports or its size.
+            # What returns stays below the former level, is like what left in its ports or its size, and is sent on.
             since, before = self._loss
             former = np.maximum(widened(before.ports, len(usual.ports)), usual.ports)
             beyond = (self._pair.ports.min(axis=0) - former).clip(min=0).sum() / usual.packets
             alike = shift < rise * (0.6 if beyond < rise / 4 else 0.1)
+            lost, gained = before.totals - usual.totals, self._pair.totals.min(axis=0) - usual.totals
+            sent_on = np.clip(lost[OUT_PACKETS] / max(lost[IN_PACKETS], margin), 0, 1) * gained[IN_PACKETS]
+            alike &= gained[OUT_PACKETS] >= sent_on / 2 - usual.spreads[OUT_PACKETS]
             explained = rise > SWELL and alike and received.min() < before.packets * (1 + SWELL) + 2 * spread
             if now - since > LOSS_REMEMBERED or usual.packets > before.packets - margin / 2:
                 self._loss = None
