@@ -166,6 +166,12 @@ def test_an_unlisted_load_balancer_is_spared_and_named(tmp_path, address, tail, 
     assert [v.verdict for v in logged(tmp_path, site(), behind, spare_likely_proxies=False).clients] == ["block"]
 
 
+def test_many_agents_are_a_sign_of_a_proxy(tmp_path):
+    rows = [paced("10.0.0.5", 10, 20)]
+    assert len(logged(tmp_path, rows).clients) == 1
+    assert len(logged(tmp_path, rows, lambda n, line: line.replace("x/140", f"x/{100 + n % 30}")).spared) == 1
+
+
 def test_an_abuser_does_not_pass_for_a_proxy(tmp_path):
     def disguised(number, line):
         return line[:-2] + f'{number}" "203.0.113.{number % 200}"\n'

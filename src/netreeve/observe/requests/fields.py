@@ -151,8 +151,8 @@ def set_client(text: Array, start: int, end: int, high: int, low: int, proxies: 
 @kernel
 def set_agent(text: Array, start: int, end: int, row: Array) -> None:
     if is_private(row[CLIENT]):
-        digest = 0
-        for at in range(start, end):
+        digest = end - start
+        for at in range(max(start, end - 24), end):  # agents differ most in their length and last version
             digest = (digest * 131 + int64(text[at])) & 0xFFFFFFFFFFFF
         row[MARKS] |= 1 << AGENT + (mix(digest, 1) & 15)
 
