@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit as a wheel (with pip) and from a git URL (with uv) into clean environments, and runs it:
-# first as the caller, then read-only as `nobody`, without a usable home. It needs root, uv, and Pythons that
+# first read-only, as `nobody` without a usable home, then as the caller. It needs root, uv, and Pythons that
 # `nobody` may run.
 #
 #     packaging/check-install.sh python3.11 python3.13
@@ -50,8 +50,8 @@ for python in "$@"; do
     netreeve=$place/env/bin/netreeve
     HOME=$place/home "$netreeve" example flows.pcap >/dev/null
     chmod a+r flows.pcap
-    echo -n "$name, as the caller: "
-    use env HOME="$place/home" "$netreeve"
+    echo -n "$name, read-only, with a $(basename "$unusable_home") home: "
+    use setpriv --reuid 65534 --regid 65534 --clear-groups env HOME="$unusable_home" TMPDIR="$place/tmp" "$netreeve"
 
     echo '[services]' >gateway.toml
     advice=$(! HOME=$place/home "$netreeve" check --config gateway.toml 2>&1)
@@ -59,8 +59,10 @@ for python in "$@"; do
     HOME=$place/home "$netreeve" check --config gateway.toml >/dev/null
     echo "$name: the named command installed the missing extra"
 
-    echo -n "$name, read-only, with a $(basename "$unusable_home") home: "
-    use setpriv --reuid 65534 --regid 65534 --clear-groups env HOME="$unusable_home" TMPDIR="$place/tmp" "$netreeve"
+    mkdir -p home/.cache/netreeve
+    cp -r tmp/netreeve-cache-65534/. home/.cache/netreeve  # to compile only once
+    echo -n "$name, as the caller: "
+    use env HOME="$place/home" "$netreeve"
     cd "$work"
     rm -r "$place"
   done
