@@ -38,7 +38,8 @@ def instrument(atheris):
     for thing in objects:
         if type(thing) is FunctionType and thing not in kernels and "<locals>" not in thing.__qualname__:
             if "/netreeve/" in thing.__code__.co_filename and (thing.__module__ or "").startswith("netreeve."):
-                atheris.instrument_func(thing)
+                # atheris never frees the result of a comparison that it traces, and numpy's are whole arrays.
+                thing.__code__ = atheris.patch_code(thing.__code__, trace_dataflow="np" not in thing.__globals__)
 
 
 class Trial:
