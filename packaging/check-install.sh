@@ -30,7 +30,7 @@ use() {
 }
 
 for python in "$@"; do
-  for origin in wheel git; do
+  for origin in git wheel; do
     place=$(mktemp -d -p "$work")
     chmod 755 "$place"
     cd "$place"

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 import sys
 import tempfile
 import tomllib
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from netreeve.lab.demo.plan import write_settings
 from netreeve.model.cache import cache_root
 from netreeve.model.errors import InputError
 from netreeve.model.extras import require
@@ -38,3 +40,10 @@ def test_without_a_usable_home_the_cache_is_a_private_folder(tmp_path, monkeypat
     private.rmdir()
     private.symlink_to(tempfile.mkdtemp())
     assert cache_root.__wrapped__() != private
+
+
+def test_the_demos_agents_need_no_extra(tmp_path):
+    program = "import runpy, sys; sys.modules['pyroute2'] = None; runpy.run_module('netreeve.lab.demo.agents', run_name='__main__')"
+    command = [sys.executable, "-c", program, write_settings(tmp_path, 0, False)]
+    done = subprocess.run(command, input="", capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")

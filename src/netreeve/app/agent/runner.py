@@ -25,6 +25,8 @@ Emit = Callable[[dict[str, object]], None]
 
 
 class Agent:
+    new_kernel = Kernel
+
     def __init__(self, config: Path, name: str, state: Path, emit: Emit) -> None:
         self._config, self._state, self._emit = config, state, emit
         settings = self._settings = load(config)
@@ -37,7 +39,7 @@ class Agent:
         serial = time.time_ns() // 1000
         self._core = Core(layout.mesh, node, layout.goals, destinations, settings.tuning(), capacities, serial)
         saved.restore(state, self._core, layout.checksum, time.monotonic())
-        self._kernel = Kernel(layout, self._core, settings.port)
+        self._kernel = self.new_kernel(layout, self._core, settings.port)
         self._sockets = Sockets({layout.addresses[node], *(layout.local[arc] for arc in gates)}, settings.port)
         self._senders = {(layout.local[arc ^ 1], settings.port): layout.mesh.head[arc] for arc in gates}
         self._controller = (layout.controller, settings.port + 1) if layout.controller else None

@@ -10,12 +10,18 @@ from pathlib import Path
 
 from netreeve.app.agent.kernel import Kernel
 from netreeve.app.agent.runner import Agent
+from netreeve.app.agent.settings import Layout
+from netreeve.decide.overlay.core import Core
 from netreeve.lab.demo.plan import SITES
 
 LOSS, DIRECT_LINK = 0.25, 0
 
 
 class NoKernel(Kernel):
+    def __init__(self, layout: Layout, core: Core, port: int) -> None:
+        """The real one needs an extra."""
+        self._core, self._job, self.written, self.problem = core, None, 0, ""
+
     def follow(self, now: float) -> None:
         self.written = self._core.pins.version
 
@@ -30,10 +36,12 @@ class NoKernel(Kernel):
 
 
 class CityAgent(Agent):
+    new_kernel = NoKernel
+
     def __init__(self, config: Path, name: str, lossy: threading.Event) -> None:
         (state := config.parent / name).mkdir()
         super().__init__(config, name, state, lambda event: None)
-        self._kernel, self._lossy = NoKernel(self._layout, self._core, self._settings.port), lossy
+        self._lossy = lossy
 
     def _send_on(self, arc: int, datagram: bytes) -> None:
         if not (arc // 2 == DIRECT_LINK and self._lossy.is_set() and random.random() < LOSS):
