@@ -46,9 +46,16 @@ def find(text: Array, start: int, end: int, byte: int) -> int:
 
 @inlined
 def closing_quote(text: Array, start: int, end: int) -> int:
-    while start < end and text[start] != QUOTE:
-        start += 2 if text[start] == BACKSLASH else 1
-    return min(start, end)
+    """The first that follows an even number of backslashes."""
+    at = find(text, start, end, QUOTE)
+    while at < end:
+        first = at
+        while first > start and text[first - 1] == BACKSLASH:
+            first -= 1
+        if not (at - first) & 1:
+            break
+        at = find(text, at + 1, end, QUOTE)
+    return min(at, end)
 
 
 @kernel

@@ -84,7 +84,9 @@ def without_docker(data: bytes) -> bytes:
         except (ValueError, RecursionError):
             return found[0]
 
-    return re.sub(rb'(?m)^\{"log":".*(?=\n)', unwrapped, data) if b'{"log":"' in data else data
+    if b"{" not in data or b'{"log' not in data:  # one byte is found far sooner
+        return data
+    return re.sub(rb'(?m)^\{"log":".*(?=\n)', unwrapped, data)
 
 
 def _mended(line: bytes) -> bytes:
