@@ -17,6 +17,8 @@ from urllib.parse import urlsplit
 import numpy as np
 from throughput import cpu_seconds
 
+from netreeve.model.cache import cache_root
+
 SIZES = "small", "usual", "tenfold"
 # A child starts with its parent's peak memory, so a small process stands between.
 LAUNCHER = """import os, resource, sys, time
@@ -65,30 +67,35 @@ def _peak(pids):
     return sum(map(int, re.findall(r"VmHWM:\s+(\d+)", statuses))) / 1000
 
 
-def _least(measure, at_least, seconds, at_most):
-    """The cheapest of several runs, of which the first may compile."""
-    costs = []
-    while len(costs) < at_least or (len(costs) < at_most and sum(cost.wall for cost in costs) < seconds):
+def _kernels():
+    return sum(1 for _ in cache_root().rglob("*.nbc"))
+
+
+def _least(measure, seconds, at_most):
+    """The cheapest of as many runs as fit in `seconds`. If the first compiled a kernel, it does not count."""
+    compiled, first = _kernels(), measure()
+    costs = [first if _kernels() == compiled else measure()]
+    while len(costs) < at_most and sum(cost.wall for cost in costs) < seconds:
         costs.append(measure())
     return min(costs, key=lambda cost: cost.cpu)
 
 
-def _call_in_child(prepare, arguments, warm_ups):
+def _call_in_child(prepare, arguments):
     work = prepare(*arguments)
+    work()  # it loads the kernels
 
     def once():
         wall, cpu = time.perf_counter(), time.process_time()
         work()
         return Cost(time.perf_counter() - wall, time.process_time() - cpu, _peak(["self"]))
 
-    return _least(once, 1 + warm_ups, 0.7, 5)
+    return _least(once, 0.7, 5)
 
 
 class Bench:
     def __init__(self, folder, size, seed, words, rows):
         self.folder, self.size, self.seed, self._words, self._rows = folder, size, seed, words, rows
         self.random = np.random.default_rng(seed)
-        self._warm_ups = size == "small"
 
     def pick(self, small, usual, tenfold=None):
         return (small, usual, tenfold or 10 * usual)[SIZES.index(self.size)]
@@ -116,14 +123,14 @@ class Bench:
             assert done.returncode == 0, done.stderr
             return Cost(*map(float, done.stdout.split()))
 
-        return self._note(name, "command", job, lambda: _least(once, 1 + self._warm_ups, 0.6, 3))
+        return self._note(name, "command", job, lambda: _least(once, 0.6, 3))
 
     def python(self, name, job, prepare, *arguments):
         """In a new process, `prepare(*arguments)` imports and reads, and returns the call to time."""
 
         def measure():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                return pool.submit(_call_in_child, prepare, arguments, self._warm_ups).result()
+                return pool.submit(_call_in_child, prepare, arguments).result()
 
         self._note(name, "Python", job, measure)
 
@@ -144,15 +151,15 @@ class Bench:
 
         def measure():
             once = partial(self._served, daemon, partial(fetch, daemon, path, body))
-            first = once()
-            return first if first.wall > 1.5 else _least(partial(once, 5 if first.wall < 0.02 else 1), 1, 0.3, 5)
+            cost = _least(once, 1.0, 5)
+            return cost if cost.wall > 0.02 else once(20)
 
         self._note(name, "API", job, measure)
 
     @contextlib.contextmanager
     def running(self, name, job, daemon):
         """Starts a daemon, and notes its cost until it is ready."""
-        if self._warm_ups:
+        if self.size == "small":  # it may compile
             with daemon:
                 pass
         start = time.perf_counter()

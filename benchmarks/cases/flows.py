@@ -4,7 +4,6 @@ import os
 import socket
 import time
 from functools import partial
-from itertools import islice
 
 import polars as pl
 from support.daemon import Running
@@ -17,7 +16,7 @@ from netreeve.lab.traffic import dns_amplification, resolver, sample, syn_flood,
 from netreeve.model import flows as f
 
 NETWORKS = ["198.18.0.0/20", *(f"198.18.{16 + n}.0/24" for n in range(100))]
-START, SAMPLING, BURST = 1_780_000_000, 100, 48
+START, SAMPLING, BURST, SLICE = 1_780_000_000, 100, 48, 50_000
 PROTECT = "protect = [" + ", ".join(f'{{ prefix = "{prefix}" }}' for prefix in NETWORKS) + "]\n"
 
 
@@ -90,24 +89,30 @@ def flows(bench):
     analyze("many floods, --html", Job(count, "floods"), path, "--html", report, makes=report)
 
 
-def feed(daemon, datagrams, records):
-    """As fast as the daemon's socket has room, and until it has counted every record."""
-    goal, waiting = ask(daemon, "status")["flows"]["flows"] + records, iter(datagrams)
+def feed(daemon, slices):
+    """Each slice waits until the one before is counted, so that nothing is shed however slow the machine is.
+
+    The cost includes asking for that count; floods/throughput.py measures without.
+    """
+    goal = ask(daemon, "status")["flows"]["flows"]
     with daemon.flow_socket() as sock:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32 << 20)  # the daemon gets at least as much
         room = sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // 2 if os.geteuid() else 8 << 20
-        while burst := list(islice(waiting, BURST)):
-            for _, payload in burst:
+        for records, datagrams in slices:
+            for number, (_, payload) in enumerate(datagrams):
                 sock.send(payload)
-            while queued_and_dropped(sock.getpeername()[1])[0] > room:
-                time.sleep(0.001)
-    wait_for(lambda: ask(daemon, "status")["flows"]["flows"] >= goal, 20, 0.02)
+                while number % BURST == 0 and queued_and_dropped(sock.getpeername()[1])[0] > room:
+                    time.sleep(0.001)
+            goal += records
+            wait_for(lambda goal=goal: ask(daemon, "status")["flows"]["flows"] >= goal, 20, 0.06)
 
 
 def live(bench):
     records = bench.pick(10_000, 100_000)
-    with Running(bench.folder, PROTECT) as daemon:
+    with bench.running("flows", Job(len(NETWORKS), "prefixes"), Running(bench.folder, PROTECT)) as daemon:
         for domain, protocol in enumerate(("ipfix", "netflow9", "sflow"), 1):
             made = sample(everyday(records), time.time() - 1, 0, 1, 1, bench.seed + domain)
-            sent, count = Exporter(protocol, domain).export(made), made.shape[1]
-            bench.live(f"receive {protocol}", Job(count, "flows"), daemon, partial(feed, daemon, sent, count))
+            exporter, count = Exporter(protocol, domain), made.shape[1]
+            parts = (made[:, first : first + SLICE] for first in range(0, count, SLICE))
+            slices = [(part.shape[1], exporter.export(part)) for part in parts]
+            bench.live(f"receive {protocol}", Job(count, "flows"), daemon, partial(feed, daemon, slices))
