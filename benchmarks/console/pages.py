@@ -14,11 +14,10 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
-sys.path.insert(0, str(Path(__file__).parents[1] / "floods"))
 
 from stored import store_history
 from support.daemon import Running, netreeve
-from throughput import cpu_seconds
+from support.load import cpu_seconds
 
 from netreeve.model.incident import Incident
 from netreeve.store.history import DAY

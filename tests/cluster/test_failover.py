@@ -34,3 +34,7 @@ def test_the_loss_of_any_kind_of_host_in_mid_attack_loses_and_doubles_nothing(tm
 
     wait_for(lambda: [name for name, state in states().items() if state != "active"] == [rule], 45, 0.5)
     assert states()[rule] == "pending"
+
+    # A controller that is cut off does not claim to have carried an order out.
+    cluster.cut(cluster.acting()[0])
+    assert "lost touch" in standby.command("withdraw", "--all", status=1)

@@ -121,7 +121,10 @@ def test_markup_shows_as_text_and_an_export_runs_no_formula(page, stack, tmp_pat
     log = tmp_path / MARKUP.replace("/", " ")
     log.write_text(MARKUP + "\n")
     settings = f'[routing]\ntopology = "{tmp_path}/net"\n[clients]\nlogs = ["{log}"]\nservers = ["198.51.100.1"]\n[[protect]]\nprefix = "198.51.100.0/24"'
-    daemon = stack.enter_context(Running(tmp_path, settings))
+    gateway = '\n[services]\nhttp = "127.0.0.1:0"\ncoap = "127.0.0.1:0"\nmqtt = { listen = "127.0.0.1:0" }'
+    daemon = stack.enter_context(Running(tmp_path, settings + gateway))
+    refusal = daemon.command("devices", "add", MARKUP, "--service", "solar", "--protocol", "http", status=1)
+    assert "an id has" in refusal and not daemon.command("devices", "list")["devices"]  # so it reaches no page
     sign_in(page, daemon.ready["api"], (daemon.state / "viewer.token").read_text().strip())
     for name, text in (("Twin", MARKUP), ("Clients", log.name)):
         page.get_by_role("link", name=name).click()

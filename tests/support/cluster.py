@@ -27,7 +27,10 @@ http: 127.0.0.1:8222
 jetstream {{ store_dir: "{folder}/{name}" }}
 authorization {{ user: netreeve, password: sesame-sesame }}
 tls {{ cert_file: "{folder}/tls.crt", key_file: "{folder}/tls.key" }}
-cluster {{ name: netreeve, listen: {address}:6222, routes: [{routes}] }}
+cluster {{
+  name: netreeve, listen: {address}:6222, routes: [{routes}]
+  tls {{ cert_file: "{folder}/tls.crt", key_file: "{folder}/tls.key", ca_file: "{folder}/tls.crt" }}
+}}
 """
 
 

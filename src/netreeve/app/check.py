@@ -51,6 +51,8 @@ async def check(settings: Settings) -> list[str]:
         warnings.append("exporters are listed, but flows.listen is on loopback alone, where they cannot reach it")
     if any(entry.limit_action == "alert" and (entry.limit_pps or entry.limit_bps) for entry in settings.protect):
         warnings.append('some fixed limits only alert; to confirm them, set limit_action = "mitigate"')
+    if settings.cluster and "services" in settings.parts:
+        warnings.append("a standby has no copy of the devices and their readings: run [services] outside the cluster")
     if daemon.sources and settings.modes.get(ENGINE, "observe") == "observe":
         warnings.append(
             f'actuators are set up, but floods are only observed until [modes] has {ENGINE} = "approve" or "auto"'

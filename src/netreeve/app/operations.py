@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from netreeve.act.actuator import ActuatorError
 from netreeve.app.announcer import with_states
 from netreeve.app.daemon import PAUSED, Daemon, last_actuators, now
 from netreeve.app.enforcement import ActuatorStatus, build_actuators
@@ -19,7 +20,7 @@ from netreeve.app.sensing.health import FlowStatus
 from netreeve.app.settings import Settings
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
 from netreeve.model.coverage import Coverage
-from netreeve.model.errors import InputError
+from netreeve.model.errors import InputError, UnreachableError
 from netreeve.model.incident import Expected, Incident
 from netreeve.model.prefixes import parse_prefix
 from netreeve.model.proposal import MANUAL, Entry, Mode, Proposal
@@ -114,6 +115,13 @@ class Operations:
         """Give the actuators a moment, so that the answer says what is really in force."""
         self.daemon.settle()
         self.daemon.wake()
+        try:
+            async with asyncio.timeout(CONFIRM_WITHIN), self.daemon.seat.permit():
+                pass
+        except (TimeoutError, ActuatorError):
+            raise UnreachableError(
+                "this controller has lost touch with the cluster, so the order may come late or never; check `status`"
+            ) from None
         await asyncio.gather(*(worker.settled(CONFIRM_WITHIN) for worker in self.daemon.workers.values()))
         self.daemon.settle()
 

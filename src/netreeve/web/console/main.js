@@ -34,6 +34,7 @@ function open() {
     ...Object.keys(PAGES).map((key) => h("a", { href: `#/${key}`, "aria-current": key === name && "page" }, title(key))));
   document.querySelector("[aria-current]").scrollIntoView({ inline: "center", block: "nearest" });
   document.title = `${title(name)} · netreeve`;
+  dispatchEvent(new Event("leaving"));
   main.replaceChildren();
   const update = name === "incidents" && identifier ? incident(main, identifier) : PAGES[name](main, new URLSearchParams(query));
   current = { update, problem: h("div", { class: "stack", role: "alert" }) };

@@ -1,7 +1,9 @@
 // Everything here happens on a copy of the twin: nothing on this page changes the network.
 import { action, api, badge, bits, colour, field, form, gauge, h, notice, redraw, section, share, table } from "../ui.js";
 
-const LARGE = 150, LISTED = 12, HOP = 150;
+const LARGE = 150, LISTED = 12, HOP = 150, READABLE = 0.45;
+
+const graphs = async () => (await import("../vendor/cytoscape.esm.min.js")).default;
 
 /** Places nodes by their hop distances to a few far-apart pivots, which is fast at any size. */
 function positions(nodes, circuits) {
@@ -49,24 +51,35 @@ function asCircuits(links) {
   return [...circuits.values()];
 }
 
-async function drawMap(container, nodes, circuits, onLink) {
-  const cytoscape = (await import("../vendor/cytoscape.esm.min.js")).default, places = positions(nodes, circuits), small = nodes.length <= LARGE;
+/** Measuring text is most of the cost of a large map, so only what is in view and readable gets a label. */
+function labelWhatIsNear(map) {
+  const { x1, x2, y1, y2 } = map.extent(), inView = ({ x, y }) => x > x1 && x < x2 && y > y1 && y < y2;
+  const near = map.zoom() < READABLE ? map.collection() : map.nodes().filter((node) => inView(node.position()));
+  near.union(near.connectedEdges()).not(".near").addClass("near");
+}
+
+async function drawMap(container, nodes, circuits, look, onLink) {
+  const cytoscape = await graphs(), places = positions(nodes, circuits), small = nodes.length <= LARGE;
   const map = cytoscape({
     container, maxZoom: 1.3, textureOnViewport: !small, autounselectify: true,
     elements: [
       ...nodes.map((name, i) => ({ data: { id: `node ${name}`, name }, position: places[i] })),
-      ...circuits.map((c) => ({ data: { id: c.key, source: `node ${c.source}`, target: `node ${c.target}`, link: c.link, tone: colour("dim"), label: "" } })),
+      ...circuits.map((c) => ({ data: { id: c.key, source: `node ${c.source}`, target: `node ${c.target}`, link: c.link, ...look(c) } })),
     ],
     layout: { name: "preset", padding: 24 },
     style: [
       { selector: "*", style: { color: colour("text"), "font-size": 13, "min-zoomed-font-size": 6, "text-background-color": colour("card"), "text-background-opacity": 1, "text-background-padding": 2 } },
-      { selector: "node", style: { label: "data(name)", width: 18, height: 18, "background-color": colour("text"), "text-margin-y": -4 } },
-      { selector: "edge", style: { label: "data(label)", width: 4, "line-color": "data(tone)", "curve-style": small ? "bezier" : "haystack" } },
+      { selector: small ? "node" : "node.near", style: { label: "data(name)" } },
+      { selector: small ? "edge" : "edge.near", style: { label: "data(label)" } },
+      { selector: "node", style: { width: 18, height: 18, "background-color": colour("text"), "text-margin-y": -4 } },
+      { selector: "edge", style: { width: 4, "line-color": "data(tone)", "curve-style": small ? "bezier" : "haystack" } },
       { selector: ".down", style: { "line-style": "dashed", width: 2 } },
       { selector: ".path", style: { "underlay-color": colour("accent"), "underlay-opacity": 0.45, "underlay-padding": 8 } },
     ],
   });
   map.on("tap", "edge", (event) => onLink(event.target.data("link")));
+  let settling;
+  if (!small) map.on("viewport", () => { clearTimeout(settling); settling = setTimeout(() => map.destroyed() || labelWhatIsNear(map), 150); });
   return map;
 }
 
@@ -74,6 +87,11 @@ export function twin(main) {
   const [container, banner, list, answer] = [h("div", { class: "map", role: "img", "aria-label": "The network. The table of links below has the same." }), h("div", { class: "stack" }), h("div"), h("div")];
   const names = h("datalist", { id: "nodes" }), failed = new Set(), tones = Object.fromEntries(["good", "warn", "bad", "dim"].map((name) => [name, colour(name)]));
   let map, shape, preview, path = [];
+  addEventListener("leaving", () => map?.destroy(), { once: true });
+  const look = (c) => ({
+    tone: tones[!c.up || c.utilisation == null ? "dim" : c.utilisation > 0.9 ? "bad" : c.utilisation > 0.7 ? "warn" : "good"],
+    label: !c.up ? "down" : c.utilisation == null ? "" : share(c.utilisation),
+  });
   const toggle = (link) => { preview = null; failed.delete(link) || failed.add(link); dispatchEvent(new Event("stale")); };
   async function findPath({ source, target, delay }) {
     const route = await api("routing/route", { source, target, limits: delay ? { delay: Number(delay) } : {} });
@@ -91,18 +109,18 @@ export function twin(main) {
       answer, form(async () => { preview = await api("routing/balance", { fail: [...failed] }); }, h("button", null, "Preview a rebalance"))))),
   ];
   return async () => {
-    const network = await api("routing/topology");
+    const [network] = await Promise.all([api("routing/topology"), graphs()]);
+    if (!body.isConnected) return;
     if (!body.firstChild) { body.append(...content); body.hidden = false; }
     const whatIf = failed.size ? await api("routing/whatif", { fail: [...failed] }).catch((error) => { failed.clear(); throw error; }) : null;
     const circuits = asCircuits((preview ?? whatIf ?? network).links), key = network.nodes.concat(circuits.map((c) => c.key)).join();
     if (key !== shape) {
       map?.destroy();
-      [shape, map] = [key, await drawMap(container, network.nodes, circuits, toggle)];
+      [shape, map] = [key, await drawMap(container, network.nodes, circuits, look, toggle)];
       names.replaceChildren(...network.nodes.map((value) => h("option", { value })));
     }
     map.batch(() => circuits.forEach((c) => {
-      const tone = tones[!c.up || c.utilisation == null ? "dim" : c.utilisation > 0.9 ? "bad" : c.utilisation > 0.7 ? "warn" : "good"];
-      const edge = map.getElementById(c.key), label = !c.up ? "down" : c.utilisation == null ? "" : share(c.utilisation);
+      const edge = map.getElementById(c.key), { tone, label } = look(c);
       if (edge.data("label") !== label || edge.data("tone") !== tone) edge.data({ tone, label });
       edge.toggleClass("down", !c.up).toggleClass("path", path.includes(c.link));
     }));
