@@ -156,7 +156,7 @@ class Operations:
         if refusal := daemon.refusal(change):
             raise InputError(f"refused: {refusal}")
         ends = (change.match.dst, change.match.src) if isinstance(change, Filter) else (change.prefix,)
-        coverage = Coverage(daemon.settings.protect)
+        coverage = daemon.floods.sensing.partitions.coverage
         subject = next(end for end in ends if end and coverage.around(parse_prefix(end)))
         proposal = Proposal(
             id=daemon.next_id("m"), engine=MANUAL, change=change, key=f"{MANUAL} {change!r}", subject=subject,

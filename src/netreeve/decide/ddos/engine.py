@@ -21,7 +21,7 @@ from netreeve.twin.meters import FLOOR_FACTOR, HOST, TICKS
 from netreeve.twin.traffic import GLANCE, LONGEST_LAG, MOST_SAMPLES, Alarm, Traffic, Window
 
 MOST_CASES, MOST_SUSPECTS = 256, 64
-LOOKS_PER_TICK = 4
+LOOKS_PER_TICK, LOOKS_IN_HAND, RESERVE = 4, 40, 30
 REMEMBER = 600.0  # seconds in which a returning flood reopens its incident
 LONGEST_LOOK = 8.0  # seconds of evidence, for a suspect that stays in doubt
 CARPET = "carpet-bombing"
@@ -41,9 +41,9 @@ class Allowance:
     def __init__(self, most: float, per_second: float) -> None:
         self._most, self._per_tick, self._left, self._tick = most, per_second / TICKS, most, 0
 
-    def available(self, tick: int) -> bool:
+    def available(self, tick: int, reserve: float = 0) -> bool:
         self._left, self._tick = min(self._left + (tick - self._tick) * self._per_tick, self._most), tick
-        return self._left >= 1
+        return self._left >= 1 + reserve
 
     def spend(self) -> None:
         self._left -= 1
@@ -59,7 +59,7 @@ class FloodEngine:
         self.turned_away = 0  # floods that found MOST_CASES open
         self._ended: dict[tuple[Prefix, int], tuple[Incident, float, float]] = {}
         self._suspects: dict[Key, Suspect] = {}
-        self._looks, self._first_looks = Allowance(40, 4), Allowance(2, 0.5)
+        self._looks, self._first_looks = Allowance(LOOKS_IN_HAND, 4), Allowance(2, 0.5)
 
     @property
     def now(self) -> float:
@@ -139,7 +139,7 @@ class FloodEngine:
         looked: dict[Key, Assessment] = {}
         for alarm in alarms:
             scope, _ = key = alarm.scope, alarm.kind >> 4
-            if not (self._is_covered(*key) or any(_explains(other, alarm) for other in alarms)):
+            if not (self._is_covered(*key) or self._must_wait(key, looked) or any(_explains(a, alarm) for a in alarms)):
                 if key not in looked:
                     bit = 1 << (alarm.kind & 15)
                     if len(looked) >= LOOKS_PER_TICK or not self._classes_to_watch() & bit:
@@ -154,6 +154,12 @@ class FloodEngine:
                 if scope and traffic.watched > 60 * TICKS and not any(overlap(scope, held) for held, _ in self.cases):
                     self.surges.consider(alarm, looked[key], self._policy(scope), self.now)
             alarm.meters.snooze(alarm.position, tick, traffic.watched / TICKS)
+
+    def _must_wait(self, key: Key, looked: dict[Key, Assessment]) -> bool:
+        """A known flood keeps every meter around it in alarm. That must not use up the looks that a new one needs."""
+        scope, _ = key
+        echoes = key not in looked and any(scope is None or within(target, scope) for target, _ in self.cases)
+        return echoes and not self._looks.available(self.traffic.tick, RESERVE)
 
     def _is_covered(self, scope: Prefix | None, direction: int) -> bool:
         return scope is not None and any(way == direction and within(scope, target) for target, way in self.cases)
