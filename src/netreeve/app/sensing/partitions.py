@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,18 +10,21 @@ from netreeve.model.coverage import Coverage
 from netreeve.model.prefixes import parse_prefix
 from netreeve.model.protection import Protected
 
+MOST_REMEMBERED = 4096
+
 
 class Partitions:
     def __init__(self, protected: Sequence[Protected], count: int) -> None:
         """A prefix goes with the widest that holds it. Adding one moves no other."""
         self.count, self.coverage = count, Coverage(protected)
+        self.of = lru_cache(MOST_REMEMBERED)(self._place)  # it is asked of every change in force, each second
         self.entries: dict[int, list[Protected]] = {}
         places = [self.of(entry.prefix) for entry in self.coverage.entries]
         for entry, place in zip(self.coverage.entries, places, strict=True):
             self.entries.setdefault(place, []).append(entry)
         self.by_owner = np.array([*places, -1])  # an address with no owner takes the last
 
-    def of(self, prefix: str) -> int:
+    def _place(self, prefix: str) -> int:
         """0 if it is not protected."""
         if not self.coverage.around(network := parse_prefix(prefix)):
             return 0
