@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from types import NoneType
 from typing import Any, BinaryIO, NamedTuple, TextIO
@@ -27,7 +28,7 @@ MAY_BE_NO_ROW = "(?i-u)tot|sum|ges|row|#|`|~|--|=="  # far quicker than the whol
 FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 JSON_TYPES: dict[frozenset[type], type[pl.DataType]] = {
     frozenset({str}): pl.String, frozenset({int}): pl.Int64, frozenset({float}): pl.Float64,
-    frozenset({int, float}): pl.Float64, frozenset(): pl.Int64,
+    frozenset({int, float}): pl.Float64, frozenset(): pl.Int64, frozenset({bool}): pl.Boolean,
 }  # fmt: skip
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -56,6 +57,7 @@ class _Wish(NamedTuple):
     wanted: Collection[str] | None
     lacking: Callable[[set[str]], str | None]
     named: Collection[str]
+    counted: Collection[str]
 
     def choose(self, names: Collection[str]) -> dict[str, str]:
         """By plain name, the first column that has it."""
@@ -73,12 +75,13 @@ def read_pieces(
     wanted: Collection[str] | None,
     lacking: Callable[[set[str]], str | None],
     named: Collection[str] = (),
+    counted: Collection[str] = (),
 ) -> Iterator[Piece]:
     """Stream the `wanted` columns (plain names; None for all). `lacking` says what a header is missing, if anything.
 
-    The columns in `named` hold names, such as a node's.
+    The columns in `named` hold names, such as a node's. Those in `counted` may come as integers, which is quicker.
     """
-    wish = _Wish(wanted, lacking, named)
+    wish = _Wish(wanted, lacking, named, counted)
     if stream.peek(4)[:4] == b"PAR1":  # type: ignore[attr-defined]
         yield from _parquet(stream, wish)
         return
@@ -210,18 +213,29 @@ def _csv(text: TextIO, names: list[str], separator: str, first: int, wish: _Wish
             piece = piece.replace(f'{separator} "', f'{separator}"').replace(f'" {separator}', f'"{separator}')
         if (whole := pl.Series([piece])).str.contains(MAY_BE_NO_ROW).item():
             piece = whole.str.replace_all(no_rows, "$1").item()
+        read = partial(
+            pl.read_csv, (header + piece).encode(), separator=separator, infer_schema=False, truncate_ragged_lines=True,
+            columns=[*used, "_surplus"], row_index_name=LINE, row_index_offset=number,
+        )  # fmt: skip
         try:
-            rows = pl.read_csv(
-                (header + piece).encode(), separator=separator, infer_schema=False, truncate_ragged_lines=True,
-                columns=[*used, "_surplus"], row_index_name=LINE, row_index_offset=number,
-            )  # fmt: skip
+            rows = _with_integers(read, [name for name in used if name in wish.counted])
         except FAILURES:
             odd = next((i for i, line in enumerate(piece.split("\n")) if line.count('"') % 2), 0)
             raise InputError(f"line {number + odd}: a quote is out of place") from None
         surplus = rows["_surplus"].str.strip_chars().fill_null("") != ""
         if surplus.any():
             raise InputError(f"line {rows.filter(surplus)[LINE][0]}: more cells than the header has names")
-        yield Piece(_tidy(rows.drop("_surplus"), wish.named).filter(~repeated_header), separator=separator)
+        rows = _tidy(rows.drop("_surplus"), wish.named)
+        yield Piece(rows if pl.Int64 in rows.dtypes else rows.filter(~repeated_header), separator=separator)
+
+
+def _with_integers(read: Callable[..., pl.DataFrame], names: list[str]) -> pl.DataFrame:
+    """The columns that start with plain digits as integers, if they go on so; else all as text."""
+    with suppress(*FAILURES):
+        start = read(n_rows=20) if names else pl.DataFrame()
+        if integers := {name: pl.Int64 for name in names if start[name].str.contains(r"^[0-9]+$").all()}:
+            return read(schema_overrides=integers)
+    return read()
 
 
 def _json_lines(text: TextIO, start: str, first: int, wish: _Wish) -> Iterator[Piece]:

@@ -49,6 +49,8 @@ FLAG_COUNTS = {
     f"{name}flag{ending}": bit for bit, name in [*FLAG_NAMES.items(), (128, "cwe")] for ending in ("count", "cnt")
 }
 WANTED = {name for names in NAMES.values() for name in names} | set(FLAG_COUNTS)
+_COUNTS = "proto sport dport packets bytes reply_packets reply_bytes flags icmp_type sampling_rate input"
+COUNTED = {name for field in _COUNTS.split() for name in NAMES[field]} | set(FLAG_COUNTS)
 FLAG_LETTERS = "FSRPAUEC"
 
 
@@ -61,7 +63,7 @@ def _lacking(names: set[str]) -> str | None:
 
 def read_table(stream: BinaryIO, day_first: bool | None) -> Iterator[f.Flows]:
     times, exporters = cells.Times(day_first), dict[str | None, int]()
-    for piece in read_pieces(stream, WANTED, _lacking):
+    for piece in read_pieces(stream, WANTED, _lacking, counted=COUNTED):
         rows = _before_summary(piece.rows)
         if len(rows):
             yield _Columns(piece._replace(rows=rows)).flows(times, exporters)
