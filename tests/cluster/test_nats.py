@@ -61,6 +61,22 @@ def test_a_wrong_password_is_named_and_not_shown(server):
     with_buses(ClusterSettings(server.settings.servers, user="us", password="wrong"), 1, scenario)
 
 
+def test_a_dead_server_is_passed_over_and_named_if_there_is_no_other(server):
+    dead = tuple(f"127.0.0.1:{free_port()}" for _ in range(8))
+
+    async def finds_the_live_one(bus, _):
+        await asyncio.wait_for(until(lambda: bus.is_connected), 30)
+
+    async def says_so(_, alerts):
+        await asyncio.wait_for(until(lambda: alerts.get("cluster:connection")), 30)
+        assert f"cannot join NATS at {dead[0]}" in alerts["cluster:connection"]
+
+    with_buses(
+        ClusterSettings(dead + server.settings.servers, replicas=1, user="us", password="sesame"), 1, finds_the_live_one
+    )
+    with_buses(ClusterSettings(dead[:1]), 1, says_so)
+
+
 def test_a_lease_has_one_holder_through_stalls_of_holders_and_of_the_server(server, monkeypatch):
     for name, seconds in {"LASTS": 0.5, "MARGIN": 0.1, "RENEW_EVERY": 0.1, "AFTER_OUTAGE": 0.1}.items():
         monkeypatch.setattr(leases, name, seconds)
@@ -160,6 +176,21 @@ def test_a_standby_has_the_journal_from_before_the_cluster_and_since(server, tmp
         following = asyncio.create_task(first.follow())
         await until(lambda: names(first.journal) == expected)
         following.cancel()
+
+        # NATS loses its data. Whoever acts next brings its copy, and the others follow that.
+        with members[0].jetstream() as js:
+            await js.delete_stream("netreeve-log")
+            await js.add_stream(name="netreeve-log", subjects=["netreeve.log.>"])
+        late.demote()
+        following = asyncio.create_task(second.follow())
+        await first.promote()
+        leading = asyncio.create_task(first.lead())
+        add(first.journal, "after")
+        await until(lambda: names(second.journal) == [*expected, "after"])
+        await late.promote()
+        assert names(late.journal) == [*expected, "after"]
+        following.cancel()
+        leading.cancel()
         assert str(next(folders[1].glob("journal.sqlite.before-*"))) in alerts["cluster:journal"]
 
     with_buses(server.settings, 3, scenario)

@@ -14,7 +14,7 @@ from netreeve.model.changes.mitigation import Filter
 from netreeve.model.match import Match
 from netreeve.model.packets import matched
 from netreeve.model.protection import Protected
-from netreeve.supervise.effects import Effect
+from netreeve.supervise.effects import Effect, Sight
 from netreeve.supervise.policy import Policy
 from netreeve.supervise.safety import Safety
 from netreeve.supervise.supervisor import Now, Rules, Supervisor
@@ -137,3 +137,21 @@ def test_filters_that_relieve_the_uplink_end_the_escalation(exporter):
 def test_a_carpet_is_never_blackholed():
     carpet = Stream("198.51.101.0/24", 17, 123, 0, 300_000, ((1, 468, 468, 0),), since=ONSET)
     assert run("before", ONSET + 20, kinds=("blackhole",), uplinks=UPLINK, flood=carpet) == []
+
+
+@pytest.mark.parametrize("lost", ["everything", "the victim's"])
+def test_a_gap_in_the_input_does_not_stay_on_record_as_help(lost):
+    seconds = iter(range(1000))
+
+    def gap(flows):
+        if not 3 <= next(seconds) < 9:
+            return flows
+        return flows[:, :0] if lost == "everything" else flows[:, flows[f.PROTO] == 17]
+
+    [entry] = run("before", ONSET + 40, spoil=gap)
+    assert entry.verdict == "unknown"
+
+
+def test_a_block_that_never_met_a_flood_has_not_helped():
+    calm = Sight(False, 0.0, 0.0, {}, {}, 0.0)
+    assert Effect(Filter(Match(dst=f"{HOST}/32")), 0, {}, aimed=False).measure(calm, 1).verdict == "unknown"

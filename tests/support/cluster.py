@@ -183,7 +183,7 @@ families = [4]
     def most_needed(self, kind, partition=0):
         """Of a kind of host, the one whose loss hurts most."""
         if kind == "detector":
-            return self.ask("status")["engines"]["ddos"]["holders"][str(partition)].split("/")[-2]
+            return self.ask("status")["engines"]["ddos"][f"partition {partition}"].split("/")[-2]
         if kind == "nats":
             return wait_for(lambda: self.leader("netreeve-log" if partition else "KV_netreeve-leases"))
         return self.acting()[0] if kind == "controller" else f"collector{1 + partition}"

@@ -110,6 +110,10 @@ class Daemon:
     def emit(self, event: str, body: object) -> None:
         self.announcer.emit(event, body)
 
+    def keep(self, incidents: Sequence[Incident]) -> None:
+        self._findings += incidents
+        self._wake.set()
+
     def report(self, incident: Incident) -> None:
         self._findings.append(incident)
         self.announcer.incident(
@@ -144,11 +148,7 @@ class Daemon:
         self.commit()
 
     def cut_short(self, incidents: Sequence[Incident], why: str) -> None:
-        for incident in incidents:
-            self._findings.append(
-                msgspec.structs.replace(incident, ended_at=time.time(), evidence=[*incident.evidence, why])
-            )
-        self._wake.set()
+        self.keep([msgspec.structs.replace(i, ended_at=time.time(), evidence=[*i.evidence, why]) for i in incidents])
 
     def note_actuators(self) -> None:
         """Keep what it takes to withdraw their changes. BGP's go with the daemon, so its passwords are not kept."""
@@ -172,7 +172,7 @@ class Daemon:
 
     async def start(self) -> None:
         await self.reconcile()
-        await self.floods.start()
+        await self.floods.start(self.seat.is_shared)
         self._tasks = [asyncio.create_task(self._keep_running(name, work)) for name, work in self._work()]
 
     def _work(self) -> list[tuple[str, Callable[[], Awaitable[None]]]]:

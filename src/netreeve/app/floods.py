@@ -4,22 +4,26 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from typing import Concatenate, cast
 
 from netreeve.app.part import Host, InForce, Part
 from netreeve.app.sensing.health import FlowAlerts, FlowStatus, flow_status
 from netreeve.app.sensing.interface import Arguments, Sensing, T
+from netreeve.app.sensing.partitions import Partitions
 from netreeve.app.sensing.watch import Update, Watch
 from netreeve.app.settings import Settings
 from netreeve.decide.ddos.escalation import ENGINE, Escalator, Ladder, Remedy
 from netreeve.model.changes import Change
-from netreeve.model.errors import UnreachableError
+from netreeve.model.errors import InputError, UnreachableError
 from netreeve.model.flows import SECOND
 from netreeve.model.incident import Expected, Incident, Rule, Surge
+from netreeve.model.prefixes import parse_prefix
 from netreeve.model.proposal import Measurement, Proposal
 from netreeve.supervise.effects import Effect, Sight
 from netreeve.twin.samples import Samples
 
+KEEP_FIGURES_EVERY = 15  # seconds, so that a crash does not take an open incident's peak with it
 UNSEEN = Sight(True, 0.0, 0.0, {}, {}, 0.0)
 Findings = Callable[[list[Incident], list[Surge], list[Rule]], None]
 
@@ -39,9 +43,17 @@ class Floods(Part):
         self._alerts: dict[str, str] = {}
         self.rates: deque[tuple[float, int, int]] = deque(maxlen=900)  # a time, and bits a second in and out
 
-    async def start(self) -> None:
+    async def start(self, inherits: bool) -> None:
+        """`inherits` says that the collectors have been counting since before this controller acted."""
         await self.sensing.start(self._take)
-        self._flow_alerts = FlowAlerts(self.sensing.now() / SECOND)
+        self._flow_alerts = FlowAlerts(self.sensing.now() / SECOND, inherits)
+
+    def check_move(self, settings: Settings) -> None:
+        before = self.sensing.partitions
+        after = Partitions(settings.protect, before.count)
+        for target in (front.target for update in self._latest.values() for front in update.fronts):
+            if after.coverage.around(parse_prefix(target)) and after.of(target) != before.of(target):
+                raise InputError(f"{target} is under attack, and would move to another partition; reload after it")
 
     async def reconfigure(self, settings: Settings) -> None:
         self.sensing.recorder.history.settings = settings.history
@@ -82,7 +94,7 @@ class Floods(Part):
         return self.sensing.status()
 
     async def run(self) -> None:
-        while True:
+        for turn in count(1):
             await asyncio.sleep(1)
             settings = self._host.settings
             status = await self.flow_status()
@@ -91,6 +103,8 @@ class Floods(Part):
             for key in self._alerts.keys() | alerts.keys():
                 self._host.alert(f"flows:{key}", alerts.get(key))
             self._alerts = alerts
+            if turn % KEEP_FIGURES_EVERY == 0 and (incidents := self.open_incidents()):
+                self._host.keep(incidents)
 
     async def rehearse(self, proposal: Proposal) -> Expected | str:
         partition = self.sensing.partitions.of(proposal.subject)
@@ -106,8 +120,10 @@ class Floods(Part):
         self._effects = {}
         for entry, counts in changes:
             sight = seen.get(entry.id, UNSEEN)
-            effect = self._effects[entry.id] = known.get(entry.id) or Effect(entry.proposal.change, now, sight.replies)
-            counted = [count for count in counts.values() if count is not None]
+            effect = self._effects[entry.id] = known.get(entry.id) or Effect(
+                entry.proposal.change, now, sight.replies, aimed=entry.proposal.incident is not None
+            )
+            counted = [dropped for dropped in counts.values() if dropped is not None]
             sight = sight._replace(dropped=sum(counted) if counted else None, all_count=len(counted) == len(counts) > 0)
             measurements[entry.id] = effect.measure(sight, now)
         return measurements

@@ -19,7 +19,6 @@ from netreeve.app.part import Part
 from netreeve.app.sensing.health import FlowStatus
 from netreeve.app.settings import Settings
 from netreeve.model.changes.mitigation import Blackhole, Divert, Filter
-from netreeve.model.coverage import Coverage
 from netreeve.model.errors import InputError, UnreachableError
 from netreeve.model.incident import Expected, Incident
 from netreeve.model.prefixes import parse_prefix
@@ -126,6 +125,7 @@ class Operations:
         self.daemon.settle()
 
     async def approve(self, entry_id: str, who: str) -> Entry:
+        self.daemon.seat.check_in_charge()
         supervisor = self.daemon.supervisor
         entry = supervisor.pending(entry_id).entry
         try:
@@ -137,22 +137,26 @@ class Operations:
         return entry
 
     async def withdraw(self, entry_id: str, who: str) -> list[str]:
+        self.daemon.seat.check_in_charge()
         self.daemon.supervisor.withdraw(entry_id, who, now())
         await self._carried_out()
         return [entry_id]
 
     async def withdraw_all(self, who: str) -> list[str]:
+        self.daemon.seat.check_in_charge()
         withdrawn = _withdraw_all(self.daemon, who)
         await self._carried_out()
         return withdrawn
 
     async def resume(self) -> None:
+        self.daemon.seat.check_in_charge()
         self.daemon.ledger("journal").erase(PAUSED)
         self.daemon.supervisor.paused = False
         await self._carried_out()
 
     async def block(self, order: Order, who: str) -> Entry:
         daemon, change = self.daemon, order.change
+        daemon.seat.check_in_charge()
         if refusal := daemon.refusal(change):
             raise InputError(f"refused: {refusal}")
         ends = (change.match.dst, change.match.src) if isinstance(change, Filter) else (change.prefix,)
@@ -173,6 +177,7 @@ class Operations:
     async def dismiss(self, identifier: str, who: str) -> list[str]:
         """It was no attack: its changes go, and every engine may learn from it."""
         incident, daemon = await self.incident(identifier), self.daemon
+        daemon.seat.check_in_charge()
         withdrawn = [entry.id for entry in daemon.entries() if entry.proposal.incident == identifier]
         for entry_id in withdrawn:
             daemon.supervisor.withdraw(entry_id, who, now())
@@ -204,7 +209,7 @@ class Operations:
 
     async def _adopt(self, new: Settings) -> None:
         daemon = self.daemon
-        Coverage(new.protect)
+        daemon.floods.check_move(new)
         built = build_actuators(new, daemon.ledger)
         running = {(actuator.name, source): actuator for actuator, source in daemon.sources.items()}
         stale = running.keys() - {(actuator.name, source) for actuator, source in built.items()}

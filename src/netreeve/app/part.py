@@ -39,6 +39,9 @@ class Host(Protocol):
     def notify(self, title: str, body: str, tone: Tone) -> None: ...
     def emit(self, event: str, body: object) -> None: ...
 
+    def keep(self, incidents: Sequence[Incident]) -> None:
+        """Journal them as they are now, and tell nobody."""
+
     def report(self, incident: Incident) -> None:
         """Journal and announce an incident, or a change to one."""
 

@@ -13,6 +13,9 @@ class Seat:
     def sensing(self, host: Host) -> Sensing:
         return Local(host)
 
+    def check_in_charge(self) -> None:
+        """Raises UnreachableError if an order could not be carried out now."""
+
     def permit(self) -> AbstractAsyncContextManager[None]:
         """An actuator acts only inside it."""
         return nullcontext()

@@ -19,6 +19,10 @@ class NotRunningError(InputError):
     """No daemon owns the state folder."""
 
 
+class NoApiError(InputError):
+    """The state folder is of a member of a cluster that is not its active controller."""
+
+
 def state_folder(config: Path | None, state: Path | None) -> Path:
     if state or not config:
         return state or default_state()
@@ -53,7 +57,7 @@ class Client:
                 if not is_owned(self.state):  # whoever has that port now must not get the token
                     raise FileNotFoundError
                 if not (url := endpoint["url"]):
-                    raise InputError(f"only the active controller answers; {self.state} belongs to {endpoint['role']}")
+                    raise NoApiError(f"only the active controller answers. {self.state} is of {endpoint['role']}")
                 if endpoint["certificate"]:  # trust exactly the daemon's own certificate, under any name
                     context = ssl.create_default_context(cafile=endpoint["certificate"])
                     context.check_hostname = False

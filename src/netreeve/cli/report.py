@@ -91,6 +91,8 @@ def event_text(event: dict[str, Any]) -> str:
         case "surge":
             size = f"{packets(event['peak_pps'])} {event['direction']}"
             return f"surge at {event['target']}: {size}, with nothing wrong in its shape"
+        case "reloaded":
+            return "the settings were reloaded"
         case "stopping":
             return "stopping"
         case "alert":

@@ -33,6 +33,7 @@ class Effect:
     change: Change
     began: float
     before: dict[ServiceKey, Replies]
+    aimed: bool = True  # at a flood that has been seen
     _counts: list[tuple[float, int]] = field(default_factory=list)
     _peak_dropping: float = 0.0
     _calm_at: float | None = None
@@ -40,7 +41,8 @@ class Effect:
 
     def measure(self, sight: Sight, now: float) -> Measurement:
         age, dropping = now - self.began, self._dropping(sight.dropped, now)
-        self._calm_at = None if sight.flood_pps or sight.silent else self._calm_at or now
+        self._calm_at = None if sight.flood_pps else self._calm_at if sight.silent else self._calm_at or now
+        self.aimed |= bool(sight.flood_pps)
         if harmed := self._harmed_service(sight, now):
             return Measurement("harmed", "present", f"replies to {harmed} collapsed once it was in force")
         if dropping >= max(LEAST_PPS, STILL_DROPPING * self._peak_dropping):
@@ -57,6 +59,8 @@ class Effect:
             return Measurement(
                 "unknown", "present", "the flood still shows, but the exporter may sit before the filter"
             )
+        if not self.aimed:
+            return Measurement("unknown", "gone", "no flood that it matches has shown")
         if not sight.all_count and self._calm_at and self._calm_at - self.began <= CALM_WITHIN + 2 * sight.lag:
             return Measurement("helped", "hidden", "the flood stopped showing as soon as it was in force")
         return Measurement("unknown", "gone", "the flood is over")

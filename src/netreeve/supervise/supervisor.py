@@ -44,6 +44,7 @@ class Tracked:
     hold_until: float | None = None
     measurement: Measurement | None = None
     alerted: bool = False
+    by_calm_alone: bool = False  # its verdict rests on the flood not showing
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,13 @@ class Supervisor:
         if entry.proposal.duration and entry.applied_at:
             tracked.since -= max(now.wall - entry.applied_at, 0)
         if not entry.running or left <= 0:
-            self._end(tracked, "its lease ran out during a restart" if entry.running else "dropped at a restart", now)
+            self._end(
+                tracked, "its lease ran out between two runs" if entry.running else "dropped with the last run", now
+            )
             return
         tracked.lease_until = tracked.hold_until = now.steady + left
         tracked.last_sign = now.steady
-        self._record(tracked, "taken over after a restart", now)
+        self._record(tracked, "taken over from the last run", now)
 
     def remember(self, entry: Entry, now: Now) -> None:
         """What the last run undid is not done again unasked."""
@@ -182,7 +185,9 @@ class Supervisor:
         entry, tracked.measurement = tracked.entry, measurement
         if measurement.need == "present":
             tracked.last_sign, tracked.hold_until = now.steady, None
-        if measurement.verdict != entry.verdict and not (measurement.verdict == "unknown" and entry.verdict):
+        refuted = tracked.by_calm_alone and measurement.need == "present"
+        if measurement.verdict != entry.verdict and (measurement.verdict != "unknown" or not entry.verdict or refuted):
+            tracked.by_calm_alone = measurement.need == "hidden"
             entry.verdict, entry.measured = measurement.verdict, measurement.reason
             self._record(tracked, f"{measurement.verdict}: {measurement.reason}", now)
         if measurement.verdict in ("harmed", "no-effect") and entry.proposal.engine != MANUAL:

@@ -22,7 +22,7 @@ from netreeve.app.seat import Seat
 from netreeve.app.sensing.recorder import Recorder
 from netreeve.app.settings import Settings
 from netreeve.links.nats.lease import LOOK_EVERY, Lease
-from netreeve.model.errors import InputError
+from netreeve.model.errors import InputError, UnreachableError
 from netreeve.model.flows import SECOND
 from netreeve.store.history import History
 from netreeve.twin.samples import SAMPLE
@@ -87,15 +87,13 @@ class Controller(Member, Seat):
             await self._lease.release()
 
     async def _wait_for_lease(self) -> None:
-        led_at, named = time.monotonic(), None
+        led_at = time.monotonic()
         while await self._lease.free_for() < 0 or not await self._lease.take():
-            active = next((beat for beat in self.alive("controller") if beat.api and beat.id != self.id), None)
-            led_at = time.monotonic() if active else led_at
+            led_at = time.monotonic() if self.acting_controller() else led_at
             leaderless = time.monotonic() - led_at > LEADERLESS_AFTER
-            self.announcer.alert("cluster:leader", "no controller is acting: floods go unanswered" * leaderless or None)
-            if (where := f"{active.place}, with its API at {active.api}" if active else "") != named:
-                self.present_as("a standby controller" + f"; the active one is at {where}" * bool(where))
-                named = where
+            self.announcer.alert(
+                "cluster:leader", "no controller is acting: floods go unanswered" if leaderless else None
+            )
             await asyncio.sleep(LOOK_EVERY)
         self.announcer.alert("cluster:leader", None)
 
@@ -104,7 +102,7 @@ class Controller(Member, Seat):
         await first_of(self._replica.lead(), self._run_daemon())
 
     async def _run_daemon(self) -> None:
-        async with started(Daemon(self.settings, self._replica.journal, self), self._subscriber) as daemon:
+        async with started(Daemon(self.settings, self._replica.journal, self), self._pass_on) as daemon:
             daemon.commit()
             live = {incident.id for incident in daemon.floods.open_incidents()}
             stale = [i for i in daemon.journal.incidents(10_000, only_open=True) if i.id not in live]
@@ -134,6 +132,20 @@ class Controller(Member, Seat):
             self.announcer.alert("disk", None)
         except OSError as error:
             self.announcer.alert("disk", f"cannot save to {self.settings.state_folder}: {error.strerror or error}")
+
+    def leave_address(self) -> None:
+        if self._operations:
+            self._address_left = ""  # the API's own is there
+        else:
+            super().leave_address()
+
+    def _pass_on(self, event: Event) -> None:
+        if event["event"] != "stopping":  # it is only the API that stops
+            self._subscriber(event)
+
+    def check_in_charge(self) -> None:
+        if not self._lease.is_valid:
+            raise UnreachableError("this controller has lost touch with the cluster, and takes no orders; try again")
 
     async def describe(self, beat: Beat) -> None:
         if self._operations and self._lease.is_valid:

@@ -9,9 +9,12 @@ from collections import Counter
 from netreeve.app.cluster.holding import HAND_OVER_WITHIN, Holding
 from netreeve.app.cluster.member import Beat, Member, first_of
 from netreeve.app.sensing.health import IntakeStatus
+from netreeve.app.sensing.partitions import Partitions
 from netreeve.app.settings import Settings
 from netreeve.app.warm_up import warm_up
 from netreeve.links.nats.lease import LOOK_EVERY, Lease
+from netreeve.model.errors import InputError
+from netreeve.model.prefixes import parse_prefix
 
 LEFT_TO_OTHERS, PAUSE_AFTER_FAULT = 1.5, 5.0
 
@@ -46,7 +49,7 @@ class Detector(Member):
     def _balance(self) -> None:
         """Never in the middle of a flood."""
         fewest = min((len(beat.partitions) for beat in self.alive("detector")), default=len(self._held))
-        calm = [number for number, holding in self._held.items() if holding.is_calm]
+        calm = [number for number, holding in self._held.items() if holding.is_watching and not holding.attacked]
         for number in (number for number in calm if number not in self.partitions.entries):
             self._held[number].leave()
         if calm and len(self._held) > max(self._share(), fewest + 1):
@@ -86,6 +89,10 @@ class Detector(Member):
         beat.intakes = [IntakeStatus(0, dict(+self._discarded), {}, [], [])]
 
     async def reload(self, settings: Settings) -> None:
+        after = Partitions(settings.protect, self.partitions.count)
+        for number, target in ((n, target) for n, holding in self._held.items() for target in holding.attacked):
+            if not after.coverage.around(parse_prefix(target)) or after.of(target) != number:
+                raise InputError(f"{target} is under attack, and would no longer be watched here; reload after it")
         await super().reload(settings)
         for holding in list(self._held.values()):
             await holding.reload()

@@ -36,7 +36,7 @@ class Holding:
         self._feed, self._unsent, self._news = Feed(member, discarded), list[Update](), asyncio.Event()
         self._samples: asyncio.Queue[Samples] = asyncio.Queue()
         self._leaving, self._saving = asyncio.Event(), asyncio.Lock()
-        self.is_calm = self.is_watching = False
+        self.is_watching, self.attacked = False, list[str]()
 
     def leave(self) -> None:
         self._leaving.set()
@@ -58,7 +58,7 @@ class Holding:
                 self._stage.start()
                 try:
                     async with self._bus.subscribed(f"ask.{self._number}.*", self._answer):
-                        self.is_calm, self.is_watching = not last.fronts, True
+                        self.is_watching, self.attacked = True, [front.target for front in last.fronts]
                         await first_of(
                             self._send_updates(), self._send_samples(), self._keep_saving(), self._hand_over()
                         )
@@ -102,7 +102,7 @@ class Holding:
             watch.step(flows, flows.shape[1])
 
     def _note(self, update: Update) -> None:
-        self._unsent, self.is_calm = [joined([*self._unsent, update])], not update.fronts
+        self._unsent, self.attacked = [joined([*self._unsent, update])], [front.target for front in update.fronts]
         self._news.set()
 
     async def _send_updates(self) -> None:

@@ -67,6 +67,7 @@ class Member:
         self.announcer.subscribers.append(subscriber)
         self.bus = Bus(settings.cluster, self.id, self.announcer.alert)
         self.others: dict[str, Other] = {}  # and this one
+        self._address_left = ""
         self._origin = time.time_ns() // 1000 - time.monotonic_ns() // 1000
 
     def now(self) -> int:
@@ -79,10 +80,19 @@ class Member:
         """What to add to its clock to get ours, by the quickest of its last heartbeats."""
         return min(self.others[member].offsets) if member in self.others else 0
 
-    def present_as(self, what: str) -> None:
+    def acting_controller(self) -> Beat | None:
+        return next((beat for beat in self.alive("controller") if beat.api and beat.id != self.id), None)
+
+    def leave_address(self) -> None:
         """For a command that is given this state folder, and finds no API."""
-        with contextlib.suppress(OSError), replacing(self.settings.state_folder / ENDPOINT_FILE) as out:
-            out.write(msgspec.json.encode({"url": None, "role": what}))
+        if active := self.acting_controller():
+            where = f"the active one is at {active.place}, with its API at {active.api}"
+        else:
+            where = "none is active just now" if self.bus.is_connected else "it cannot reach NATS, and knows of none"
+        if (text := f"a {'standby ' * (self.role == 'controller')}{self.role}; {where}") != self._address_left:
+            with contextlib.suppress(OSError), replacing(self.settings.state_folder / ENDPOINT_FILE) as out:
+                out.write(msgspec.json.encode({"url": None, "role": text}))
+            self._address_left = text
 
     async def open(self) -> list[str]:
         """Get ready, and return where flows are listened for."""
@@ -116,6 +126,7 @@ class Member:
 
     async def _keep_beating(self) -> None:
         while True:
+            self.leave_address()
             await asyncio.sleep(BEAT_EVERY if await self.beat() else 0.1)
 
     async def beat(self, leaving: bool = False) -> bool:

@@ -90,6 +90,8 @@ class Remote:
 
     def _member_problems(self) -> dict[str, str]:
         member, problems = self._member, {}
+        if not member.bus.is_connected:
+            return {"nats": "this controller cannot reach NATS, so it sees no floods, and will soon stand down"}
         watched = {number for beat in member.alive("detector") for number in beat.partitions}
         for number, entries in self.partitions.entries.items():
             if number not in watched:
@@ -148,11 +150,11 @@ class Remote:
 
     def status(self) -> Mapping[str, object]:
         member = self._member
-        holders = {str(number): beat.place for beat in member.alive("detector") for number in beat.partitions}
+        holders = {f"partition {n}": beat.place for beat in member.alive("detector") for n in beat.partitions}
         return {
             "collectors": len(member.alive("collector")), "detectors": len(member.alive("detector")),
             "standbys": sum(beat.id != member.id for beat in member.alive("controller")),
-            "partitions": len(self.partitions.entries), "partitions_watched": len(holders), "holders": holders,
+            "partitions": len(self.partitions.entries), "partitions_watched": len(holders), **holders,
         }  # fmt: skip
 
 

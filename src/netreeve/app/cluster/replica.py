@@ -14,18 +14,20 @@ from netreeve.links.nats.bus import Bus, ConflictError
 from netreeve.links.nats.log import Log, Record
 from netreeve.store.journal import CLUSTER, Journal, Write, replace_journal
 
-SNAPSHOT_AFTER = 2000  # records
+SNAPSHOT_AFTER, CHECK_EVERY = 2000, 3.0  # records; seconds
 
 
 class Writes(Struct, array_like=True):
     follows: int  # where the record before it ended, so that a gap shows
     writes: list[Write]
     member: str
+    epoch: str  # new each time that the log starts from nothing, as after NATS has lost its data
 
 
 class Snapshot(Struct, array_like=True):
     position: int
     cluster: bytes
+    epoch: str
     database: bytes
 
 
@@ -36,6 +38,7 @@ class Replica:
         self.journal = Journal(folder)
         self._position: int | None = None  # None while this copy may differ from the cluster's
         self._snapshot_at = self._since_snapshot = 0
+        self._epoch = ""
         self._unsent: list[Write] = []
         self._news, self.flushed = asyncio.Event(), asyncio.Event()
 
@@ -44,8 +47,24 @@ class Replica:
             while True:
                 if self._position is None and not await self._restore():
                     await asyncio.sleep(1)
-                else:
-                    self._repeat(await watcher.next(self._position or 0))
+                    continue
+                try:
+                    async with asyncio.timeout(CHECK_EVERY):
+                        self._repeat(await watcher.next(self._position or 0))
+                except TimeoutError:
+                    await self._check_epoch()
+                await self._catch_up()
+
+    async def _check_epoch(self) -> Record | None:
+        """Returns the log's last record."""
+        last = await self._log.last()
+        if not last or msgspec.msgpack.decode(last.data, type=Writes).epoch != self._epoch:
+            self._position = None
+        return last
+
+    async def _catch_up(self) -> None:
+        while self._position is not None and (record := await self._log.after(self._position)):
+            self._repeat(record)
 
     async def _restore(self) -> bool:
         """False if the cluster has no journal yet."""
@@ -60,24 +79,25 @@ class Replica:
         finally:
             self.journal = Journal(self._folder)
         self._position, self._snapshot_at, self._since_snapshot = snapshot.position, snapshot.position, 0
+        self._epoch = snapshot.epoch
         return True
 
     def _repeat(self, record: Record) -> None:
         found, expected, self._position = msgspec.msgpack.decode(record.data, type=Writes), self._position, None
-        if found.follows == expected:
+        if (found.follows, found.epoch) == (expected, self._epoch):
             self.journal.write(found.writes)
             self._position, self._since_snapshot = record.last, self._since_snapshot + 1
 
     async def promote(self) -> None:
         """Catch up, and shut the last controller out. A cluster with no journal gets this one."""
         while True:
-            last = await self._log.last()
+            last = await self._check_epoch()
             if self._position is None and not await self._restore():
-                self.journal.notes("journal").write(CLUSTER, secrets.token_hex(8).encode())
+                notes, self._epoch = self.journal.notes("journal"), secrets.token_hex(8)
+                notes.write(CLUSTER, notes.read().get(CLUSTER) or self._epoch.encode())
                 self._position = last.last if last else 0
                 await self._save_snapshot(self._snapshot())
-            while self._position is not None and (record := await self._log.after(self._position)):
-                self._repeat(record)
+            await self._catch_up()
             if self._position is not None:
                 with contextlib.suppress(ConflictError):
                     await self._append([])
@@ -87,6 +107,10 @@ class Replica:
 
     def demote(self) -> None:
         self._position = self.journal.on_write = None
+        steps = (values for name, values in self._unsent if name == "step")
+        if lost := [f"{entry} {what}" for entry, _, what in steps if what.startswith(("withdrawn", "approved"))]:
+            self._alert("cluster:orders", f"these orders may not have reached the cluster: {'; '.join(lost[:20])}")
+        self._unsent = []
 
     def _queue(self, writes: list[Write]) -> None:
         self._unsent += writes
@@ -94,7 +118,9 @@ class Replica:
         self._news.set()
 
     async def _append(self, writes: list[Write]) -> None:
-        record = await self._log.append(msgspec.msgpack.encode(Writes(self._position or 0, writes, self._member)))
+        record = await self._log.append(
+            msgspec.msgpack.encode(Writes(self._position or 0, writes, self._member, self._epoch))
+        )
         self._position, self._since_snapshot = record.last, self._since_snapshot + 1
 
     async def lead(self) -> None:
@@ -106,8 +132,9 @@ class Replica:
         while True:
             await self._news.wait()
             self._news.clear()
-            writes, self._unsent = self._unsent, []
-            await self._append(writes)
+            count = len(self._unsent)
+            await self._append(self._unsent[:count])
+            del self._unsent[:count]
             if not self._unsent:
                 self.flushed.set()
 
@@ -122,7 +149,9 @@ class Replica:
                 await self._log.forget_before(before)
 
     def _snapshot(self) -> Snapshot:
-        return Snapshot(self._position or 0, self.journal.notes("journal").read()[CLUSTER], self.journal.contents())
+        return Snapshot(
+            self._position or 0, self.journal.notes("journal").read()[CLUSTER], self._epoch, self.journal.contents()
+        )
 
     async def _save_snapshot(self, snapshot: Snapshot) -> None:
         self._snapshot_at, self._since_snapshot = snapshot.position, 0

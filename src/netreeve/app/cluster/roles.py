@@ -32,11 +32,13 @@ async def take_part(
             try:
                 await member.reload(read())
                 member.announcer.alert("reload", None)
+                if member.id not in (beat.id for beat in member.alive("controller") if beat.api):  # which has said so
+                    member.announcer.emit("reloaded", {"needs_restart": []})
             except InputError as error:
                 member.announcer.alert("reload", f"the settings were not reloaded: {error}")
 
         try:
-            member.present_as(f"a {role}")
+            member.leave_address()
             listen = await member.open()
             await first_of(member.run(), attend({"listen": listen, "api": None, "role": role}, reload))
         finally:

@@ -72,12 +72,14 @@ def _total(counts: Iterable[dict[str, int]]) -> dict[str, int]:
 
 
 class FlowAlerts:
-    def __init__(self, started: float) -> None:
+    def __init__(self, started: float, inherits: bool = False) -> None:
+        self._old_until = started + 2 if inherits else 0  # what is already counted by then is no news
         self._changed: dict[str, tuple[int, float]] = {"flows": (0, started), "protected_flows": (0, started)}
 
     def _still_for(self, key: str, count: int, now: float) -> float:
-        if self._changed.get(key, (None, 0))[0] != count:
-            self._changed[key] = count, now
+        """Since it last rose. A count falls when a member of a cluster goes."""
+        before, since = self._changed.get(key, (count, 0.0) if now < self._old_until else (-1, now))
+        self._changed[key] = count, now if count > before else since
         return now - self._changed[key][1]
 
     def current(self, status: FlowStatus, silence: float) -> dict[str, str]:

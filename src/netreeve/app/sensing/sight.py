@@ -18,7 +18,7 @@ from netreeve.twin.rehearsal import Normal
 from netreeve.twin.replies import Replies, ServiceKey, replies
 from netreeve.twin.unpack import unpack
 
-REPLY_WINDOW, SILENT_AFTER = 5.0, 10.0
+REPLY_WINDOW, SILENT_AFTER, GONE_WITH_INPUT = 5.0, 10.0, 1.0
 
 
 def _case_of(engine: FloodEngine, proposal: Proposal) -> Case | None:
@@ -63,5 +63,7 @@ def sights(engine: FloodEngine, proposals: Sequence[Proposal]) -> list[Sight]:
             pps, dropped = float(caught.sum()), float(caught @ case.latest.flood.rows["dropped"][origin])
         elif case.latest:
             pps = case.latest.total_pps
-        found.append(Sight(quiet > SILENT_AFTER + answered[case][2], pps, dropped / (pps or 1), *answered[case]))
+        # A flood that stops showing together with all other input has not been seen to stop.
+        silent = quiet > (SILENT_AFTER + answered[case][2] if pps else GONE_WITH_INPUT)
+        found.append(Sight(silent, pps, dropped / (pps or 1), *answered[case]))
     return found

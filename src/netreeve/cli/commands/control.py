@@ -114,7 +114,7 @@ def journal(
     identifier: MaybeId = None, limit: Limit = 10, config: Config = None, state: State = None, as_json: Json = False
 ) -> None:
     """Show what changed, why, who approved it, and whether it worked. It works when the daemon is down."""
-    from netreeve.cli.client import NotRunningError
+    from netreeve.cli.client import NoApiError, NotRunningError
 
     client = _client(config, state)
     try:
@@ -123,7 +123,7 @@ def journal(
             if identifier
             else client.call("GET", f"/api/changes?limit={limit}")
         )
-    except NotRunningError:
+    except (NotRunningError, NoApiError):
         from netreeve.store.journal import read_stories
 
         found = read_stories(client.state, limit, identifier)

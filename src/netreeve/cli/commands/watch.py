@@ -37,7 +37,7 @@ def top(config: Config = None, state: State = None, once: Annotated[bool, typer.
 
 def doctor(config: Config = None, state: State = None, as_json: Json = False) -> None:
     """Explain why no data is arriving."""
-    from netreeve.cli.client import Client, NotRunningError
+    from netreeve.cli.client import Client, NoApiError, NotRunningError
 
     client = Client(config, state)
     try:
@@ -46,6 +46,8 @@ def doctor(config: Config = None, state: State = None, as_json: Json = False) ->
         findings = diagnose(before["flows"], client.call("GET", "/api/status"))
     except NotRunningError as error:
         findings = [f"{error}. Start it with `netreeve run`."]
+    except NoApiError as error:
+        findings = [f"{error}."]
     if as_json:
         print_json({"findings": findings})
     else:
@@ -54,6 +56,11 @@ def doctor(config: Config = None, state: State = None, as_json: Json = False) ->
 
 def diagnose(before: dict[str, Any], status: dict[str, Any]) -> list[str]:
     flows, findings = status["flows"], [text for key, text in status["alerts"].items() if "silent" not in key]
+    if "collectors" in (cluster := status["engines"].get("ddos", {})):
+        unwatched = cluster["partitions"] - cluster["partitions_watched"]
+        missing = ["No collector is running, or none reaches NATS."] * (not cluster["collectors"])
+        if missing := missing + [f"No detector watches {unwatched} of the partitions."] * (unwatched > 0):
+            return missing + findings
     arrived, ours = (flows[key] - before[key] for key in ("flows", "protected_flows"))
     if not flows["exporters"] and not flows["refused"] and not flows["flows"] and not flows["discarded"]:
         findings.append(

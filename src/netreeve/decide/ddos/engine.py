@@ -99,6 +99,7 @@ class FloodEngine:
             if policy := traffic.coverage.around(case.target):
                 case.policy = policy
             else:
+                case.incident.evidence = [*case.incident.evidence, "it is no longer watched, so its end was not seen"]
                 self._close(case)
         self._freeze()
 

@@ -59,7 +59,7 @@ class Story:
         rules = await self._until(lambda: self._changes("ddos", "pending", "active"), "a rule")
         self._tell("flood", f"Detected after {time.monotonic() - began:.1f} s: {rules[0].proposal.reason}.")
         if self._daemon.settings.modes["ddos"] == "approve":
-            self._tell("flood", "The rules wait for you in the console.")
+            self._tell("flood", "The rules wait for you in the console. Rerouting waits for them.")
             return
         await self._until(lambda: [e for e in self._changes("ddos", "active") if e.verdict == "helped"], "a verdict")
         await asyncio.sleep(2)

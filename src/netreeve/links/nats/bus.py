@@ -17,7 +17,7 @@ from nats.js.errors import APIError
 from netreeve.links.nats.settings import ClusterSettings
 from netreeve.model.errors import UnreachableError
 
-TIMEOUT, PING_EVERY, ALERT_AFTER = 1.0, 0.5, 10.0
+TIMEOUT, PING_EVERY, ALERT_AFTER = 1.0, 0.5, 5.0
 REPLAY_SECONDS, REPLAY_BATCHES, REPLAY_BYTES = 12, 256, 256 << 20
 NO_MESSAGE, NAME_IN_USE, CONFLICTS = 10037, 10058, (10071, 10164)  # JetStream's error codes
 Handler = Callable[[Msg], Awaitable[None]]
@@ -44,15 +44,15 @@ class Bus:
         """nats-py's own reconnection first closes the old socket, which can take 30 s once a host is cut off."""
         servers, since = random.sample(self.settings.servers, len(self.settings.servers)), time.monotonic()
         for server in itertools.cycle(servers):
-            client = Client()
+            client, self._cause = Client(), ""
             try:
-                await self._connect(client, server)
+                await asyncio.wait_for(self._connect(client, server), 2)
                 self._alert("cluster:connection", None)
                 await self._serve(client)
                 since = time.monotonic()
             except (nats.errors.Error, OSError) as error:
                 if (
-                    "Authoriz" in (cause := str(error) or self._cause or "no answer")
+                    "Authoriz" in (cause := self._cause or str(error) or "no answer")
                     or time.monotonic() - since > ALERT_AFTER
                 ):
                     if server == servers[0]:
@@ -70,6 +70,7 @@ class Bus:
         await client.connect(
             f"{'tls' if self._tls else 'nats'}://{server}", error_cb=note, name=self.member, allow_reconnect=False,
             user=self.settings.user, password=self.settings.password, tls=self._tls, flush_timeout=TIMEOUT,
+            max_reconnect_attempts=1, reconnect_time_wait=0,  # or it would try this one server for two minutes
             connect_timeout=1, ping_interval=PING_EVERY, max_outstanding_pings=2,  # type: ignore[arg-type]
         )  # fmt: skip
         self._client, self._subscriptions = client, {}
@@ -103,12 +104,16 @@ class Bus:
                         await make(js)  # type: ignore[no-untyped-call]
                     break
                 except UnreachableError as error:
-                    if time.monotonic() - started > 2 * ALERT_AFTER:
+                    if time.monotonic() - started > 3 * ALERT_AFTER:
                         self._alert(
                             "cluster:streams", f"cannot make the streams; is JetStream on, with a quorum? {error}"
                         )
                     await asyncio.sleep(0.5)
         self._alert("cluster:streams", None)
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(self._client and self._client.is_connected)
 
     @contextlib.contextmanager
     def _connected(self, harmless: int = 0) -> Iterator[Client]:
@@ -121,7 +126,8 @@ class Bus:
             if code in CONFLICTS:
                 raise ConflictError from None
             if code != harmless:
-                raise UnreachableError(f"no answer over NATS ({error})") from None
+                cause = error.description if isinstance(error, APIError) else None
+                raise UnreachableError(f"NATS: {cause or 'no answer'}") from None
 
     @contextlib.contextmanager
     def jetstream(self, harmless: int = 0) -> Iterator[JetStreamContext]:
