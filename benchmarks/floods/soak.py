@@ -4,6 +4,7 @@ The daemon has one core and the sender another. The argument is the soak's lengt
 """
 
 import asyncio
+import gc
 import os
 import socket
 import subprocess
@@ -39,6 +40,7 @@ async def serve(config):
         staged(daemon, config, lambda *_: None, 0) as story,
         serving(Operations(daemon)) as url,
     ):
+        gc.freeze()  # as `netreeve run` does
         await story.one_by_one()
         print(url, daemon.floods.sensing.addresses()[0].rpartition(":")[2], flush=True)
         await asyncio.Event().wait()
@@ -128,8 +130,8 @@ def soak(stack, folder, minutes):
         print(f"  {incident['target']}: found after {delay:.1f} s, with {len(incident['rules'])} rules")
 
 
-if sys.argv[1:2] == ["--serve"]:
+if __name__ == "__main__" and sys.argv[1:2] == ["--serve"]:  # the learner's trainer imports this file again
     asyncio.run(serve(Path(sys.argv[2])))
-else:
+elif __name__ == "__main__":
     with ExitStack() as stack:
         soak(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())), int((sys.argv[1:] or [20])[0]))
