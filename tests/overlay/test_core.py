@@ -169,6 +169,16 @@ def test_safe_mode_holds_a_worse_route_but_not_a_dead_one():
     assert world.run(1).route() == LOWER
 
 
+def test_a_route_that_begins_to_lose_a_tenth_is_left_within_two_seconds_and_the_budget():
+    for seed in range(1, 21):
+        world = World(seed=seed)
+        world.delay = [0.0002] * len(world.delay)
+        used = world.run(8).route()
+        world.loss[used[1]], world.bits = 0.1, [0] * len(world.bits)
+        assert world.run(2).route() != used
+        assert max(world.run(4).bits) / 6 <= ANY.budget_bps
+
+
 def test_probing_keeps_to_its_budget():
     world = World(tuning=ANY._replace(budget_bps=32_000), goals=[(1, 0, 0)] * 8).run(60)
     assert 16_000 < max(world.bits) / 60 <= 32_000

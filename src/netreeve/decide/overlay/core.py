@@ -110,6 +110,7 @@ class Core:
             self.router.mailbox[arc] = meter.report.reading
             per_second = self.tuning.budget_bps / 2
             self._credit[arc] = min(self._credit[arc] + per_second * self.interval, per_second)
+            self._credit[arc] -= meter.hurry(self._credit[arc] - per_second / 2)  # the rest is kept for smart packets
         self.grants = {destination: held for destination, held in self.grants.items() if held.until > now}
         self.pins.expire(now)
         self._warn_sources(now)

@@ -8,6 +8,7 @@ from netreeve.links.agents.messages import DEAD, Hello, LinkReport, Reading
 
 BURST, PADDED_EVERY, PADDING = 4, 3, bytes(1000)  # every third burst ends in two long hellos
 ROUND_BITS = 9800  # a burst's mean size over IPv4
+HELLO_BITS, MOST_EXTRA, SETTLED_AFTER = 1150, 9, 100
 PADDED_BITS = 8 * (len(PADDING) + 150)
 DEAD_AFTER, REVIVE_AFTER = 3.5, 10  # rounds; so that TCP's second retransmission, at 0.6 s, has a new route
 QUEUED_MS, BASE_SECONDS, FULL_LINGERS = 2.0, 300, 1.0
@@ -30,6 +31,10 @@ class LossEstimate:
     def doubt(self) -> float:
         return sqrt(self.share * (1 - self.share) / max(self._count, BURST))
 
+    @property
+    def is_unsettled(self) -> bool:
+        return self._tests[0][0] > 0 or (self._count < SETTLED_AFTER and self._lost > 0)
+
     def add(self, lost: int) -> None:
         """One hello came, after `lost` that did not."""
         usual, keep = max(self.share, 0.002), 1 - (lost + 1) / LOSS_MEMORY
@@ -48,6 +53,7 @@ class LinkMeter:
     def __init__(self, arc: int, interval: float, first_number: int, most_bps: float = inf) -> None:
         self._arc, self._interval, self._most_bps = arc, interval, most_bps
         self._number, self._rounds = first_number, 0
+        self._extra = 0
         self.load_bps = 0.0  # all that the interface sends
         self.report = LinkReport(arc, False, 0, 0, 0, DEAD_READING)
         self._last: Hello | None = None
@@ -58,15 +64,22 @@ class LinkMeter:
         # These two are of the opposite arc.
         self._loss, self._capacities = LossEstimate(), deque[float](maxlen=6)
 
+    def hurry(self, spare_bits: float) -> float:
+        """Lengthen the next burst if the other end asks for it. Returns the bits that this takes."""
+        asked = self._last is not None and self._last.wants_more and self.report.alive
+        self._extra = min(max(int(spare_bits // HELLO_BITS), 0), MOST_EXTRA) * asked
+        return self._extra * HELLO_BITS
+
     def burst(self, now: float) -> list[Hello]:
         self._rounds += 1
         echo, held = (self._last.sent_at, max(now - self._last_at, 0)) if self._last else (0.0, 0.0)
         seen = self._loss.share, self._loss.doubt, median(self._capacities) if self._capacities else 0.0
-        padded_from = BURST - 2 if self._rounds % PADDED_EVERY == 1 else BURST
-        self._number += BURST
+        count, first, unsettled = BURST + self._extra, self._number, self._loss.is_unsettled
+        padded_from = count - 2 if self._rounds % PADDED_EVERY == 1 else count
+        self._number += count
         return [
-            Hello(self._arc, self._number + index, now, echo, held, *seen, PADDING if index >= padded_from else b"")
-            for index in range(BURST)
+            Hello(self._arc, first + index, now, echo, held, *seen, PADDING * (index >= padded_from), unsettled)
+            for index in range(count)
         ]
 
     def hear(self, hello: Hello, arrived: float) -> None:

@@ -50,6 +50,7 @@ class Hello(Message, tag=1):
     doubt: Share
     capacity: Amount
     padding: bytes = b""
+    wants_more: bool = False  # hellos over the opposite arc, to settle whether its loss has risen
 
 
 class Smart(Message, tag=2):
