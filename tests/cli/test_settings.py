@@ -125,3 +125,12 @@ def test_help_imports_nothing_heavy():
     code = "import sys; from netreeve.cli.main import application; application(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"numpy", "numba", "polars", "fastapi", "scipy", "sklearn"}.isdisjoint(modules)
+
+
+def test_a_hooks_program_is_found_beside_the_settings_or_on_the_path(tmp_path):
+    hooks = (
+        f'[[hook]]\nname = "h{n}"\ncommand = ["{program}", "./a"]\n'
+        for n, program in enumerate(["./ban", "sh", "/bin/sh"])
+    )
+    found = [hook.command for hook in parse("".join(hooks), tmp_path).hook]
+    assert found == [(f"{tmp_path}/ban", "./a"), ("sh", "./a"), ("/bin/sh", "./a")]

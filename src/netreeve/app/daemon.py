@@ -135,7 +135,8 @@ class Daemon:
 
     async def reconcile(self) -> None:
         """Take over what the last run left in the journal, and make the outside match it."""
-        await self._clear_former_actuators()
+        if not self.seat.is_shared:  # a journal that other machines write must not name programs to run here
+            await self._clear_former_actuators()
         self.note_actuators()
         self.supervisor.paused = PAUSED in self.ledger("journal").read()
         for entry in self.journal.open_entries():
@@ -154,9 +155,9 @@ class Daemon:
         """Keep what it takes to withdraw their changes. BGP's go with the daemon, so its passwords are not kept."""
         settings = self.settings
         tables = {name: table for name, table in settings.parts.items() if self.parts[name].actuators}
+        kept = Settings(nftables=settings.nftables, hook=settings.hook, parts=tables)
         with contextlib.suppress(sqlite3.Error):
-            kept = Settings(nftables=settings.nftables, hook=settings.hook, parts=tables)
-            self.ledger("journal").write(ACTUATORS, msgspec.json.encode(kept))
+            self.ledger("journal").write(ACTUATORS, b"{}" if self.seat.is_shared else msgspec.json.encode(kept))
 
     async def _clear_former_actuators(self) -> None:
         """Undo the changes of actuators that the last run had and this one has not."""

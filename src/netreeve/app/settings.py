@@ -103,7 +103,13 @@ def parse(text: str, folder: Path) -> Settings:
     settings = convert(fields, Settings, text, [], folder, top)
     _check_across(settings, text)
     engines = {name: convert(t, parts.module(name).Settings, text, [name], folder, top) for name, t in tables.items()}
-    return msgspec.structs.replace(settings, parts=engines)
+    hooks = tuple(
+        msgspec.structs.replace(hook, command=(str(folder / hook.command[0]), *hook.command[1:]))
+        if "/" in hook.command[0]
+        else hook
+        for hook in settings.hook
+    )
+    return msgspec.structs.replace(settings, parts=engines, hook=hooks)
 
 
 def _check_across(settings: Settings, text: str) -> None:

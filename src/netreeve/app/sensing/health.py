@@ -19,21 +19,6 @@ ADVICE = {
 }
 
 
-class FlowStatus(Struct):
-    at: float
-    flows: int
-    protected_flows: int
-    duplicates: int
-    inbound_pps: float
-    inbound_bps: float
-    outbound_pps: float
-    outbound_bps: float
-    discarded: dict[str, int]
-    refused: dict[str, int]
-    exporters: list[ExporterHealth]
-    listen: list[str]
-
-
 class IntakeStatus(Struct):
     flows: int
     discarded: dict[str, int]
@@ -50,6 +35,16 @@ class WatchStatus(Struct):
     outbound_pps: float
     outbound_bps: float
     discarded: dict[str, int]
+
+
+class FlowStatus(WatchStatus):
+    """The sum of all watches and intakes."""
+
+    at: float
+    flows: int
+    refused: dict[str, int]
+    exporters: list[ExporterHealth]
+    listen: list[str]
 
 
 def flow_status(now: float, intakes: Sequence[IntakeStatus], watches: Sequence[WatchStatus]) -> FlowStatus:
