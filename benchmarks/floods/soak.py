@@ -108,6 +108,7 @@ def soak(stack, folder, minutes):
     sent, used = blaster.sent, cpu_seconds(daemon.pid)
     lost = loses_at(peak / 2, 60 * minutes, report)
     sent, used = blaster.sent - sent, cpu_seconds(daemon.pid) - used
+    print("  discarded in all:", status()["flows"]["discarded"])
     print(f"At half the peak: {sent:,} records sent, {lost:,} lost, {used / 60 / minutes:.0%} of a core")
     print(
         "  incidents in that traffic:", sum(i["target"].startswith("198.18.") for i in api.get("/api/incidents").json())

@@ -33,6 +33,16 @@ def traffic(count, single_packets):
     return flows
 
 
+def answered(flows):
+    """Every second flow becomes the acknowledgements of the one before: unanswered, the traffic would be a flood."""
+    there, back = flows[:, 0::2], flows[:, 1::2]
+    back[:] = there
+    for one, other in ((f.SRC_LOW, f.DST_LOW), (f.SPORT, f.DPORT)):
+        back[one], back[other] = there[other], there[one]
+    back[f.BYTES] = back[f.PACKETS] * 80
+    return flows
+
+
 def cpu_seconds(pid):
     clock = ctypes.c_int()
     ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
@@ -48,7 +58,7 @@ class Blaster(threading.Thread):
 
     def __init__(self, sock, records=SOURCES, domain=1):
         super().__init__()
-        datagrams = [payload for _, payload in Exporter("ipfix", domain).export(traffic(records, False))]
+        datagrams = [payload for _, payload in Exporter("ipfix", domain).export(answered(traffic(records, False)))]
         self._socket, self._template, size = sock, datagrams[0], len(datagrams[len(datagrams) // 2])
         data = [payload for payload in datagrams if len(payload) == size]
         self._writes = [b"".join(data[at : at + AT_ONCE]) for at in range(0, len(data) - AT_ONCE, AT_ONCE)]
