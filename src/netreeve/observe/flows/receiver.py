@@ -125,10 +125,10 @@ def _receive(
     polled: Array, links: Array, messages: Array, names: Array, slots: Array, clock: Array, origin: int, room: int,
     shared: Array, data: Array, table: Array,
 ) -> None:  # fmt: skip
-    """Each wake-up costs more than a datagram does, so pause between reads for as long as the socket buffer allows."""
+    """Each wake-up costs more than a datagram does, so pause between reads, until they fill a batch or the buffer."""
     pause = 0
     while not shared[STOP]:
-        load = 0
+        load, full = 0, False
         if _poll(polled.ctypes.data, len(polled), 200) <= 0:
             continue
         for s in range(len(polled)):
@@ -140,8 +140,9 @@ def _receive(
                 load += _store(batch, count, names, slots, links[s], now, shared, data, table)
                 if count < BURST:
                     break
+                full = True
         longest = min(LONGEST_PAUSE, room // 800)  # a sudden 800 MB/s still fits
-        pause = pause // 2 if load > room // 8 else min(longest, pause * 2 + 50)
+        pause = pause // 2 if full or load > room // 8 else min(longest, pause * 2 + 50)
         if pause:
             _usleep(pause)
 

@@ -4,6 +4,7 @@ import { action, api, badge, bits, colour, field, form, gauge, h, notice, redraw
 const LARGE = 150, LISTED = 12, HOP = 150, READABLE = 0.45;
 
 const graphs = async () => (await import("../vendor/cytoscape.esm.min.js")).default;
+setTimeout(graphs, 1000); // so that the first look at the map does not wait for its library
 
 /** Places nodes by their hop distances to a few far-apart pivots, which is fast at any size. */
 function positions(nodes, circuits) {
