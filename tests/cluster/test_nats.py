@@ -106,6 +106,25 @@ def test_a_lease_has_one_holder_through_stalls_of_holders_and_of_the_server(serv
     assert all(first[1] < second[0] for first, second in itertools.pairwise(sorted(spells)))
 
 
+def test_a_cancellation_that_comes_with_the_answer_is_not_lost(server):
+    async def scenario(bus, _):
+        log, chance = Log(bus, "it"), random.Random(0)
+        await log.last()
+
+        async def read_for_ever():
+            while True:
+                await log.last()
+
+        for _ in range(200):
+            reading = asyncio.create_task(read_for_ever())
+            for _ in range(chance.randrange(1, 80)):
+                await asyncio.sleep(0)
+            reading.cancel()
+            assert (await asyncio.wait([reading], timeout=10))[0]
+
+    with_buses(server.settings, 1, scenario)
+
+
 def test_a_log_keeps_whole_records_of_any_size_and_shuts_a_former_writer_out(server):
     large = random.Random(0).randbytes(3 * PART_BYTES)
 

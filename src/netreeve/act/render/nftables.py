@@ -42,7 +42,9 @@ def _conditions(match: Match) -> list[str]:
     if match.length:  # IPv6's length field leaves out the 40-byte header
         payload = tuple((max(low - 40, 0), max(high - 40, 0)) for low, high in match.length)
         terms.append(f"ip length {_set(match.length)}" if v4 else f"ip6 length {_set(payload)}")
-    if match.fragment is None:
+    # Some kernels read a later IPv6 fragment's first bytes as its transport header.
+    reads_transport = match.sport or match.dport or match.icmp_type or match.tcp_flags
+    if match.fragment is None and (v4 or not reads_transport):
         return [" ".join(terms)]
     if v4:
         return [" ".join([*terms, f"ip frag-off & 0x1fff {'!=' if match.fragment else '=='} 0"])]

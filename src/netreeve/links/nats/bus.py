@@ -31,6 +31,19 @@ class ConflictError(Exception):
     """Somebody else has written since we last looked."""
 
 
+@contextlib.contextmanager
+def _cancellable() -> Iterator[None]:
+    """nats-py waits with `wait_for`, which in Python 3.11 swallows a cancellation that comes along with the answer."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
+
+
 class Bus:
     def __init__(self, settings: ClusterSettings, member: str, alert: Callable[[str, str | None], None]) -> None:
         self.settings, self.name, self.member, self._alert = settings, settings.name, member, alert
@@ -46,7 +59,9 @@ class Bus:
         for server in itertools.cycle(servers):
             client, self._cause = Client(), ""
             try:
-                await asyncio.wait_for(self._connect(client, server), 2)
+                async with asyncio.timeout(2):
+                    with _cancellable():
+                        await self._connect(client, server)
                 self._alert("cluster:connection", None)
                 await self._serve(client)
                 since = time.monotonic()
@@ -61,7 +76,8 @@ class Bus:
             finally:
                 self._client = None
                 with contextlib.suppress(Exception):
-                    await asyncio.wait_for(client.close(), 0.1)
+                    async with asyncio.timeout(0.1):
+                        await client.close()
 
     async def _connect(self, client: Client, server: str) -> None:
         async def note(error: Exception) -> None:
@@ -120,7 +136,8 @@ class Bus:
         if not self._client or not self._client.is_connected:
             raise UnreachableError("NATS cannot be reached")
         try:
-            yield self._client
+            with _cancellable():
+                yield self._client
         except (nats.errors.Error, OSError) as error:
             code = error.err_code if isinstance(error, APIError) else None
             if code in CONFLICTS:

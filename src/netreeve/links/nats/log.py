@@ -119,7 +119,8 @@ class Watcher:
         pause = 1.0
         while not (record := await self._log.after(position)):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._hinted.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._hinted.wait()
             pause = 0.002 if self._hinted.is_set() else min(2 * pause, 1.0)
             self._hinted.clear()
         return record
