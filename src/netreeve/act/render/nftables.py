@@ -9,6 +9,9 @@ from netreeve.model.match import Match, Ranges, listed, merged, ranges_text
 
 TABLE = "netreeve"
 BEFORE_DEFRAGMENTATION = -450
+LATER_FRAGMENT = {4: ["ip frag-off & 0x1fff != 0"], 6: ["frag frag-off != 0"]}
+# Every test of a transport header needs one of these: some kernels would read a later fragment's data as one.
+WHOLE = {4: ["ip frag-off & 0x1fff == 0"], 6: ["exthdr frag missing", "frag frag-off 0"]}
 
 
 class Named(NamedTuple):
@@ -42,14 +45,9 @@ def _conditions(match: Match) -> list[str]:
     if match.length:  # IPv6's length field leaves out the 40-byte header
         payload = tuple((max(low - 40, 0), max(high - 40, 0)) for low, high in match.length)
         terms.append(f"ip length {_set(match.length)}" if v4 else f"ip6 length {_set(payload)}")
-    # Some kernels read a later IPv6 fragment's first bytes as its transport header.
-    reads_transport = match.sport or match.dport or match.icmp_type or match.tcp_flags
-    if match.fragment is None and (v4 or not reads_transport):
+    if match.fragment is None and not (match.sport or match.dport or match.icmp_type or match.tcp_flags):
         return [" ".join(terms)]
-    if v4:
-        return [" ".join([*terms, f"ip frag-off & 0x1fff {'!=' if match.fragment else '=='} 0"])]
-    tests = ["frag frag-off != 0"] if match.fragment else ["exthdr frag missing", "frag frag-off 0"]
-    return [" ".join([*terms, test]) for test in tests]
+    return [" ".join([*terms, test]) for test in (LATER_FRAGMENT if match.fragment else WHOLE)[match.version]]
 
 
 def removal(table: str = TABLE) -> str:
@@ -58,7 +56,7 @@ def removal(table: str = TABLE) -> str:
 
 def ruleset(rules: Sequence[Named], exempt: Sequence[Match], table: str = TABLE) -> str:
     objects, lines = [], [f"{' '.join(_addresses(pair))} accept" for pair in exempt]
-    lines += [f"tcp sport {BGP_PORT} accept", f"tcp dport {BGP_PORT} accept"]
+    lines += [f"tcp {end} {BGP_PORT} {test} accept" for end in ("sport", "dport") for test in WHOLE[4] + WHOLE[6]]
     # Discards go first, and traffic within one limit goes on to the next: the strictest wins.
     for name, change, seconds, dropped in sorted(rules, key=lambda rule: rule.change.rate_bps or 0):
         match, addresses = change.match, _addresses(change.match)
