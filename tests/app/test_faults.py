@@ -49,7 +49,7 @@ def test_after_fifty_kills_nothing_is_orphaned_doubled_or_missing(tmp_path, name
     worker = [sys.executable, Path(__file__).parent.parent / "support/churn.py", tmp_path]
 
     def outside():
-        kernel = re.findall(r"udp sport (\d+) counter", host.run("nft list ruleset"))
+        kernel = re.findall(r"udp sport (\d+) ip frag-off .* counter", host.run("nft list ruleset"))
         assert len(kernel) == len(set(kernel))
         return {int(port) for port in kernel}, {int(path.name) for path in made.iterdir()}
 
