@@ -22,7 +22,7 @@ def test_the_loss_of_any_kind_of_host_in_mid_attack_loses_and_doubles_nothing(tm
     # An operator's withdrawal holds through an orderly handover, and the other rules stay.
     [active], rule = cluster.acting(), cluster.ask("incidents")[-1]["rules"][0]["id"]
     standby = cluster.members["controller1" if active == "controller2" else "controller2"]
-    assert "the active one is at" in standby.command("withdraw", "--all", status=1)
+    wait_for(lambda: "the active one is at" in standby.command("withdraw", "--all", status=1))  # by its next heartbeat
     cluster.members[active].command("withdraw", rule)
     cluster.stop(active)
     assert (
