@@ -20,6 +20,7 @@ MEMBERS = tuple(f"{role}{number}" for role in ROLES for number in (1, 2))
 ADDRESS = {name: f"10.77.0.{number}" for number, name in enumerate(("router", *NATS, *MEMBERS, "alone"), 1)}
 PREFIXES = "".join(f'[[protect]]\nprefix = "198.{18 + n}.0.0/16"\npartition = {n}\n' for n in (0, 1))
 VICTIMS = [f"198.{18 + number % 2}.{number}.10" for number in range(24)]
+RULES_A_FLOOD = 2  # for the answers and for their later fragments; they can come a moment apart
 SERVER = """
 server_name: {name}
 listen: {address}:4222
@@ -246,7 +247,7 @@ def survive(cluster, router, kind, fault, patience=45):
         now = cluster.filters()
         changed = {old: (before[old], now.get(old)) for old in before if now.get(old) != before[old]}
         assert not changed, f"the {fault} of {name} changed rules: {changed}"
-        return victim in now
+        return len(now.get(victim, ())) >= RULES_A_FLOOD
 
     wait_for(is_filtered, patience)
     seconds = time.monotonic() - began
