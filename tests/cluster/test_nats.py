@@ -1,4 +1,4 @@
-"""Leases, logs and the journal's copies, against one real server."""
+"""Leases, logs and the journal's copies, against real servers."""
 
 import asyncio
 import contextlib
@@ -31,6 +31,37 @@ def server(tmp_path, stack):
     wait_for(lambda: stack.enter_context(socket.socket()).connect_ex(("127.0.0.1", port)) == 0)
     process.settings = ClusterSettings((f"127.0.0.1:{port}",), user="us", password="sesame")
     return process
+
+
+class Trio:
+    """Three servers on loopback, as a cluster."""
+
+    def __init__(self, folder, stack):
+        require("nats-server")
+        self._folder, self._stack, self._ports = folder, stack, [(free_port(), free_port()) for _ in range(3)]
+        self.processes = [self.start(number) for number in range(3)]
+        self.settings = ClusterSettings(tuple(f"127.0.0.1:{port}" for port, _ in self._ports))
+
+    def start(self, number):
+        routes, place = [f"nats://127.0.0.1:{port}" for _, port in self._ports], self._folder / f"nats{number}"
+        command = [
+            "nats-server",
+            "-js",
+            "-a",
+            "127.0.0.1",
+            "-p",
+            self._ports[number][0],
+            "-sd",
+            place,
+            "-n",
+            place.name,
+        ]
+        command += ["--cluster_name", "trio", "--cluster", routes[number], "--routes", ",".join(routes)]
+        return self._stack.enter_context(background([*command, "-l", f"{place}.log"]))
+
+    def kill(self, number):
+        self.processes[number].kill()
+        self.processes[number].wait()
 
 
 def with_buses(settings, count, scenario):
@@ -153,6 +184,25 @@ def test_a_log_keeps_whole_records_of_any_size_and_shuts_a_former_writer_out(ser
         assert (await new.after(0), (await other.last()).data) == (kept, b"between")
 
     with_buses(server.settings, 2, scenario)
+
+
+def test_cutting_a_log_short_costs_no_other_record_when_the_servers_crash(tmp_path, stack):
+    trio = Trio(tmp_path, stack)
+
+    async def scenario(bus, _):
+        cut, other = Log(bus, "cut"), Log(bus, "other")
+        await cut.last()
+        untouched, _, kept = await other.append(b"untouched"), await cut.append(b"old"), await cut.append(b"kept")
+        await cut.forget_before(kept.first)
+        await other.append(b"later")
+        await asyncio.sleep(1.5)  # until the followers have all of it
+        for number in range(3):
+            trio.kill(number)
+        trio.processes = [trio.start(number) for number in range(3)]
+        await other.append(b"after the crash")
+        assert (await other.after(0), await cut.after(0)) == (untouched, kept)
+
+    with_buses(trio.settings, 1, scenario)
 
 
 def test_a_standby_has_the_journal_from_before_the_cluster_and_since(server, tmp_path, monkeypatch):

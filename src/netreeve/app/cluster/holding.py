@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import io
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -33,7 +33,9 @@ class Holding:
     def __init__(self, member: Member, number: int, discarded: Counter[str]) -> None:
         self._member, self._number, self._bus = member, number, member.bus
         self._updates, self._baselines = Log(member.bus, f"findings.{number}"), Log(member.bus, f"baselines.{number}")
-        self._feed, self._unsent, self._news = Feed(member, discarded), list[Update](), asyncio.Event()
+        self._feed = Feed(member, discarded)
+        self._unsent: asyncio.Queue[Update] = asyncio.Queue(1)
+        self._sent: deque[int] = deque([0], UPDATES_KEPT)  # where the latest updates start in their log
         self._samples: asyncio.Queue[Samples] = asyncio.Queue()
         self._leaving, self._saving = asyncio.Event(), asyncio.Lock()
         self.is_watching, self.attacked = False, list[str]()
@@ -102,20 +104,14 @@ class Holding:
             watch.step(flows, flows.shape[1])
 
     def _note(self, update: Update) -> None:
-        self._unsent, self.attacked = [joined([*self._unsent, update])], [front.target for front in update.fronts]
-        self._news.set()
+        self._unsent.put_nowait(joined([self._unsent.get_nowait(), update]) if self._unsent.full() else update)
+        self.attacked = [front.target for front in update.fronts]
 
     async def _send_updates(self) -> None:
-        marks = [0]
         while True:
-            await self._news.wait()
-            self._news.clear()
-            update = self._unsent.pop()
+            update = await self._unsent.get()
             update.holder = self._member.id
-            marks.append((await self._updates.append(questions.plain(update))).first)
-            if len(marks) > 2 * UPDATES_KEPT:
-                del marks[:UPDATES_KEPT]
-                await self._updates.forget_before(marks[0])
+            self._sent.append((await self._updates.append(questions.plain(update))).first)
 
     async def _send_samples(self) -> None:
         while True:
@@ -128,6 +124,7 @@ class Holding:
         while True:
             await asyncio.sleep(min(max(size / BYTES_PER_SECOND, SAVE_BASELINES[0]), SAVE_BASELINES[1]))
             size = await self._save_baselines()
+            await self._updates.forget_before(self._sent[0])
 
     async def _save_baselines(self) -> int:
         async with self._saving:

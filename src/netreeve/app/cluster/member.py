@@ -117,7 +117,7 @@ class Member:
         connection = asyncio.create_task(self.bus.run())
         try:
             async with self.bus.subscribed("members", self._hear):
-                await first_of(self._keep_beating(), self.work())
+                await first_of(self._keep_beating(), self.work(), _outcome(connection))
         finally:
             await self.beat(leaving=True)
             await asyncio.sleep(0.05)
@@ -149,6 +149,11 @@ class Member:
             other = self.others.setdefault(beat.id, Other(beat))
             other.beat, other.heard = beat, now
             other.offsets.append(self.now() - beat.clock)
+
+
+async def _outcome(task: asyncio.Task[None]) -> None:
+    """So that its fault ends the process, though an end of the process does not cancel it."""
+    await asyncio.shield(task)
 
 
 async def first_of(*jobs: Coroutine[Any, Any, None]) -> None:

@@ -12,7 +12,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
-from nats.js.errors import APIError
+from nats.js.errors import APIError, NotFoundError
 
 from netreeve.links.nats.settings import ClusterSettings
 from netreeve.model.errors import UnreachableError
@@ -109,15 +109,21 @@ class Bus:
             name=f"{name}-flows", subjects=[f"{name}.flows.*"], storage=api.StorageType.MEMORY, max_age=REPLAY_SECONDS,
             max_msgs_per_subject=REPLAY_BATCHES, max_bytes=REPLAY_BYTES, duplicate_window=1,
         )  # fmt: skip
-        for make in (
-            lambda js: js.create_key_value(bucket=f"{name}-leases", replicas=replicas),
-            lambda js: js.add_stream(name=f"{name}-log", subjects=[f"{name}.log.>"], num_replicas=replicas),
-            lambda js: js.add_stream(replay),
-        ):
+        makers: dict[str, Callable[[JetStreamContext], Awaitable[object]]] = {
+            f"$KV.{name}-leases.>": lambda js: js.create_key_value(bucket=f"{name}-leases", replicas=replicas),
+            f"{name}.log.>": lambda js: js.add_stream(
+                name=f"{name}-log", subjects=[f"{name}.log.>"], num_replicas=replicas
+            ),
+            f"{name}.flows.*": lambda js: js.add_stream(replay),
+        }
+        for subjects, make in makers.items():
             while True:
                 try:
                     with self.jetstream(NAME_IN_USE) as js:
-                        await make(js)  # type: ignore[no-untyped-call]
+                        try:  # making it again would get no answer while its one server is down
+                            await js.find_stream_name_by_subject(subjects)
+                        except NotFoundError:
+                            await make(js)
                     break
                 except UnreachableError as error:
                     if time.monotonic() - started > 3 * ALERT_AFTER:
@@ -166,9 +172,13 @@ class Bus:
             return (await client.request(f"{self.name}.{subject}", data, TIMEOUT)).data
 
     async def _subscribe(self, subject: str) -> None:
+        if not (handler := self._handlers.get(subject)):  # its block ended during a reconnection
+            return
         with contextlib.suppress(UnreachableError), self._connected() as client:
-            subscription = await client.subscribe(f"{self.name}.{subject}", cb=self._handlers[subject])
+            subscription = await client.subscribe(f"{self.name}.{subject}", cb=handler)
             self._subscriptions[subject] = subscription.unsubscribe
+            if self._handlers.get(subject) is not handler:
+                await subscription.unsubscribe()
 
     @contextlib.asynccontextmanager
     async def subscribed(self, subject: str, handler: Handler) -> AsyncIterator[None]:

@@ -97,8 +97,11 @@ class Log:
                 return
 
     async def forget_before(self, position: int) -> None:
-        with contextlib.suppress(UnreachableError), self._bus.jetstream() as js:
-            await js.purge_stream(self._place[0], position, self._place[1]) if position > 1 else None
+        """One by one: after a crash, NATS 2.9 repeats the purge of one subject on the whole stream."""
+        with contextlib.suppress(UnreachableError):
+            while (oldest := await self._bus.read(*self._place, 1)) and oldest.seq and oldest.seq < position:
+                with self._bus.jetstream() as js:
+                    await js.delete_msg(self._place[0], oldest.seq)
 
     @contextlib.asynccontextmanager
     async def watched(self) -> AsyncIterator["Watcher"]:
