@@ -5,7 +5,6 @@ import json
 import shutil
 import socket
 import subprocess
-import threading
 import time
 
 from netreeve.lab.exporter import Exporter
@@ -13,7 +12,7 @@ from netreeve.lab.traffic import dns_amplification, resolver, sample, web_server
 from netreeve.model.flows import SECOND
 from support.bgp import Bird
 from support.daemon import Running
-from support.machine import Namespace, require, require_namespaces, wait_for
+from support.machine import Namespace, Sender, require, require_namespaces, wait_for
 
 NATS, ROLES = ("nats1", "nats2", "nats3"), ("collector", "detector", "controller")
 MEMBERS = tuple(f"{role}{number}" for role in ROLES for number in (1, 2))
@@ -202,7 +201,7 @@ families = [4]
         return [name for name, before in zip(names, [None, *names], strict=False) if name != before]
 
 
-class Router(threading.Thread):
+class Router(Sender):
     """Exports everyday traffic and the floods in `self.floods` to both collectors, until the block ends."""
 
     def __init__(self, cluster):
@@ -210,28 +209,20 @@ class Router(threading.Thread):
         self._socket = cluster.router.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         self._normal = [stream for victim in VICTIMS for stream in (web_server(victim, 1500), resolver(victim, 1000))]
-        self.floods, self._over = {}, False
+        self.floods = {}
 
     def flood(self, victim):
         self.floods = self.floods | {victim: dns_amplification(victim, 60_000, 0)}
 
     def run(self):
         exporter, start, step = Exporter("sflow"), time.time(), 0
-        while not self._over:
+        while not self.over:
             flows = sample([*self._normal, *self.floods.values()], start, step / 4, (step := step + 1) / 4, 200)
             for due, payload in exporter.export(flows):
                 time.sleep(max(due / SECOND - time.time(), 0))
                 for name in MEMBERS[:2]:
                     with contextlib.suppress(OSError):
                         self._socket.sendto(payload, (ADDRESS[name], 2055))
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self._over = True
-        self.join()
         self._socket.close()
 
 

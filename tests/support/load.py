@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import re
 import socket
-import threading
 import time
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import numpy as np
 from netreeve.lab.exporter import RECORDS, Exporter
 from netreeve.model import flows as f
 from netreeve.model.prefixes import V4_MAPPED
+from support.machine import Sender
 
 NETWORK, SOURCES, HOSTS, PACE = "198.18.0.0/20", 1_000_000, 4096, 100_000
 UDP_SEGMENT, AT_ONCE = 103, 32
@@ -53,7 +53,7 @@ def megabytes(pid):
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
-class Blaster(threading.Thread):
+class Blaster(Sender):
     """Sends IPFIX at `self.rate` records a second. The kernel cuts each write into datagrams, which is cheap."""
 
     def __init__(self, sock, records=SOURCES, domain=1):
@@ -62,24 +62,16 @@ class Blaster(threading.Thread):
         self._socket, self._template, size = sock, datagrams[0], len(datagrams[len(datagrams) // 2])
         data = [payload for payload in datagrams if len(payload) == size]
         self._writes = [b"".join(data[at : at + AT_ONCE]) for at in range(0, len(data) - AT_ONCE, AT_ONCE)]
-        self._size, self.rate, self.sent, self._over = size, 0, 0, False
+        self._size, self.rate, self.sent = size, 0, 0
 
     def run(self):
         self._socket.send(self._template)
         self._socket.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, self._size)
         writes, due = itertools.cycle(self._writes), 0
-        while not self._over:
+        while not self.over:
             now = time.perf_counter()
             if not (rate := self.rate) or now < due:
                 time.sleep(0.001)
                 continue
             self._socket.send(next(writes))
             self.sent, due = self.sent + AT_ONCE * RECORDS, max(due, now - 0.02) + AT_ONCE * RECORDS / rate
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self._over = True
-        self.join()

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -59,6 +60,20 @@ def background(command, **options):
             yield process
         finally:
             process.kill()
+
+
+class Sender(threading.Thread):
+    """Runs for as long as a block does. Its `run` watches `self.over`."""
+
+    over = False
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.over = True
+        self.join()
 
 
 class Namespace:

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -41,6 +41,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def saving(folder: Path, alert: Callable[[str, str | None], None], clears: bool = True) -> Iterator[None]:
+    """A full disk is an alert and not a fault, since protection must go on."""
+    try:
+        yield
+        if clears:
+            alert("disk", None)
+    except OSError as error:
+        alert("disk", f"cannot save to {folder}: {error.strerror or error}")
 
 
 def check_format(path: Path, found: int, known: int) -> None:

@@ -14,6 +14,7 @@ from netreeve.app.sensing.intake import Intake
 from netreeve.app.sensing.splitter import TAP_LANE, Splitter
 from netreeve.app.sensing.stage import fault_alert
 from netreeve.app.settings import Settings
+from netreeve.store.files import saving
 from netreeve.store.learned import Learned
 
 MOST_WAITING, PATIENCE = 256, 0.05
@@ -64,11 +65,8 @@ class Collector(Member):
             self._room.release()
 
     async def _save(self) -> None:
-        try:
+        with saving(self.settings.state_folder, self.announcer.alert):
             await self._collectors.save_templates()
-            self.announcer.alert("disk", None)
-        except OSError as error:
-            self.announcer.alert("disk", f"cannot save to {self.settings.state_folder}: {error.strerror or error}")
 
     async def describe(self, beat: Beat) -> None:
         self._tapped = any(controller.tapped for controller in self.alive("controller"))

@@ -24,6 +24,7 @@ from netreeve.app.settings import Settings
 from netreeve.links.nats.lease import LOOK_EVERY, Lease
 from netreeve.model.errors import InputError, UnreachableError
 from netreeve.model.flows import SECOND
+from netreeve.store.files import saving
 from netreeve.store.history import History
 from netreeve.twin.samples import SAMPLE
 
@@ -127,11 +128,8 @@ class Controller(Member, Seat):
                 await self._save_history()
 
     async def _save_history(self) -> None:
-        try:
+        with saving(self.settings.state_folder, self.announcer.alert):
             await self._recorder.save(self.now() / SECOND)
-            self.announcer.alert("disk", None)
-        except OSError as error:
-            self.announcer.alert("disk", f"cannot save to {self.settings.state_folder}: {error.strerror or error}")
 
     def leave_address(self) -> None:
         if self._operations:

@@ -15,7 +15,7 @@ from netreeve.app.cluster import questions
 from netreeve.app.cluster.feed import Feed
 from netreeve.app.cluster.member import Member, first_of, random_tag
 from netreeve.app.sensing.batches import Batch
-from netreeve.app.sensing.stage import Stage, fault_alert, on_loop
+from netreeve.app.sensing.stage import fault_alert, on_loop
 from netreeve.app.sensing.watch import Update, Watch, joined
 from netreeve.decide.ddos.casebook import Casebook, Numbering
 from netreeve.links.nats.bus import REPLAY_BATCHES, ConflictError
@@ -51,8 +51,7 @@ class Holding:
                 self._member.partitions.entries.get(self._number, []), Casebook(Numbering(tag=random_tag())),
                 on_loop(self._note), on_loop(self._samples.put_nowait),
             )  # fmt: skip
-            self._stage = Stage("detector", self._feed.inbox, watch, fault_alert(self._member.announcer.alert))
-            self._feed.inbox.wake = self._stage.wake
+            self._stage = self._feed.inbox.drained_into(watch, fault_alert(self._member.announcer.alert))
             await asyncio.to_thread(self._begin, watch, saved and saved.data)
             replay = await self._recent_batches()
             async with self._bus.subscribed(f"flows.{self._number}", self._feed.take):

@@ -21,6 +21,7 @@ from netreeve.app.sensing.health import IntakeStatus
 from netreeve.app.sensing.partitions import Partitions
 from netreeve.app.settings import Settings
 from netreeve.links.nats.bus import Bus
+from netreeve.model.clock import SteadyClock
 from netreeve.model.errors import InputError
 from netreeve.store.files import replacing
 
@@ -68,10 +69,7 @@ class Member:
         self.bus = Bus(settings.cluster, self.id, self.announcer.alert)
         self.others: dict[str, Other] = {}  # and this one
         self._address_left = ""
-        self._origin = time.time_ns() // 1000 - time.monotonic_ns() // 1000
-
-    def now(self) -> int:
-        return self._origin + time.monotonic_ns() // 1000
+        self.now = SteadyClock()
 
     def alive(self, role: Role) -> list[Beat]:
         return [other.beat for other in self.others.values() if other.beat.role == role and other.is_alive]

@@ -17,7 +17,7 @@ from netreeve.app.sensing.batches import ExporterKey
 from netreeve.app.sensing.health import IntakeStatus
 from netreeve.app.sensing.interface import Arguments, T
 from netreeve.app.sensing.recorder import Recorder
-from netreeve.app.sensing.stage import Stage, fault_alert
+from netreeve.app.sensing.stage import fault_alert
 from netreeve.app.sensing.taps import Tap, Taps
 from netreeve.app.sensing.watch import Update, Watch, joined
 from netreeve.app.settings import Settings
@@ -31,8 +31,7 @@ class Remote:
         self._member, self._host, self.recorder, self.partitions = member, host, recorder, member.partitions
         self.taps, self._discarded = list[Tap](), Counter[str]()
         self._feed = Feed(member, self._discarded)
-        self._tapping = Stage("taps", self._feed.inbox, Taps(host.settings.protect, self.taps), fault_alert(host.alert))
-        self._feed.inbox.wake = self._tapping.wake
+        self._tapping = self._feed.inbox.drained_into(Taps(host.settings.protect, self.taps), fault_alert(host.alert))
         self._logs = [Log(member.bus, f"findings.{number}") for number in range(self.partitions.count)]
         self._read = {int(key): int(value) for key, value in host.ledger(NOTES).read().items()}
         self._journalled = dict(self._read)  # by partition: where the last update with findings ended

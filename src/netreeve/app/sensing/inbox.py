@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netreeve.app.sensing.batches import Batch, ExporterKey
+from netreeve.app.sensing.stage import Stage, To
 from netreeve.model import flows as f
 from netreeve.observe.flows.exporters import MAX_EXPORTERS
 
@@ -30,11 +31,16 @@ class Inbox:
     def __init__(self, clock: Callable[[], int], lag: int) -> None:
         """`lag` is how many microseconds a batch may be on its way and still count for its own tick."""
         self._clock, self._lag = clock, lag
-        self.wake: Callable[[], None] = lambda: None
+        self._wake: Callable[[], None] = lambda: None
         self._batches: deque[Callable[[], Batch]] = deque()
         self._room = threading.Semaphore(MOST_BATCHES)
         self._leads: dict[ExporterKey, Lead] = {}
         self._keys: dict[int, ExporterKey] = {}
+
+    def drained_into(self, sink: To, on_error: Callable[[Exception], None]) -> Stage["Inbox", To]:
+        stage = Stage("detector", self, sink, on_error)
+        self._wake = stage.wake
+        return stage
 
     def put(self, make: Callable[[], Batch], patience: float = 0) -> bool:
         """`make` runs on the draining thread. False if there was no room in time."""
@@ -42,7 +48,7 @@ class Inbox:
             return False
         self._batches.append(make)
         if len(self._batches) == WAKE_AT:
-            self.wake()
+            self._wake()
         return True
 
     @property
@@ -62,7 +68,7 @@ class Inbox:
             if (flows := self.admit(make())).shape[1]:
                 yield flows, flows.shape[1]
         if len(self._batches) >= WAKE_AT:
-            self.wake()
+            self._wake()
 
     def admit(self, batch: Batch) -> f.Flows:
         """Its flows, with our own numbers for their exporters."""

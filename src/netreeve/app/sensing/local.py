@@ -21,6 +21,7 @@ from netreeve.app.sensing.watch import Update, Watch
 from netreeve.app.settings import Settings
 from netreeve.decide.ddos.casebook import Casebook
 from netreeve.model.flows import SECOND
+from netreeve.store.files import saving
 from netreeve.store.history import History
 from netreeve.store.learned import Learned
 from netreeve.twin.snapshots import merged
@@ -52,9 +53,8 @@ class Local:
             return
         sinks: dict[int, Any] = {**dict(enumerate(watches)), TAP_LANE: Taps(self._host.settings.protect, self.taps)}
         for lane, sink in sinks.items():
-            stage = self._lanes[lane] = Stage("detector", Inbox(self.now, LAG), sink, self._on_error)
-            stage.source.wake = stage.wake
-            stage.start()
+            self._lanes[lane] = Inbox(self.now, LAG).drained_into(sink, self._on_error)
+            self._lanes[lane].start()
         self._collectors.start(
             lambda intake: Splitter("", self.partitions, intake.key_of, self._send, lambda: bool(self.taps))
         )
@@ -71,18 +71,15 @@ class Local:
             await self._save(self.recorder.is_due, turn * SAVE_TEMPLATES % SAVE_BASELINES == 0)
 
     async def _save(self, history: bool, baselines: bool) -> None:
-        try:
+        with saving(self._host.state, self._host.alert, clears=baselines):
             await self._collectors.save_templates()
             if baselines:
                 snapshots = [await self.ask(number, Watch.baselines) for number in range(self.partitions.count)]
                 await asyncio.to_thread(lambda: self._learned.save_baselines(merged(snapshots)))
-                self._host.alert("disk", None)
             if history:
                 for number in range(self.partitions.count):
                     await self.ask(number, Watch.send_history)
                 await self.recorder.save(self.now() / SECOND)
-        except OSError as error:
-            self._host.alert("disk", f"cannot save to {self._host.state}: {error.strerror or error}")
 
     async def stop(self) -> None:
         if self._collectors.stages:

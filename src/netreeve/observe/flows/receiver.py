@@ -2,7 +2,6 @@
 
 import socket
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numba
 import numpy as np
 from numba import types
 
+from netreeve.model.clock import SteadyClock
 from netreeve.model.errors import InputError
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix
 from netreeve.model.memory import fence
@@ -196,19 +196,14 @@ def _link_of(sock: socket.socket) -> int:
 
 
 class Receiver:
-    """Stamps datagrams by a clock that starts at the wall time and never steps."""
-
     def __init__(self, sockets: Sequence[socket.socket]) -> None:
         self.sockets = list(sockets)
         self.buffer = min((s.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) for s in sockets), default=WANTED_BUFFER)
-        self._origin = time.time_ns() // 1000 - time.monotonic_ns() // 1000
+        self.now = SteadyClock()
         self._shared = np.zeros(16, np.int64)
         self._data = np.zeros(RING_BYTES, np.uint8)
         self._table = np.zeros((RING_ROWS, w.WEIGHT + 1), np.int64)
         self._thread: threading.Thread | None = None
-
-    def now(self) -> int:
-        return self._origin + time.monotonic_ns() // 1000
 
     @classmethod
     def compile(cls) -> None:
@@ -234,7 +229,7 @@ class Receiver:
         polled = np.array([(sock.fileno(), POLLIN, 0) for sock in self.sockets], POLLED)
         links = np.array([_link_of(sock) for sock in self.sockets], np.int64)
         return (
-            polled, links, messages, names, slots, np.zeros(2, np.int64), self._origin, self.buffer,
+            polled, links, messages, names, slots, np.zeros(2, np.int64), self.now.origin, self.buffer,
             self._shared, self._data, self._table,
         )  # fmt: skip
 
