@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from msgspec.structs import replace
 
@@ -163,3 +165,22 @@ def test_after_withdrawing_all_auto_asks_first():
     assert bench.want(proposal(1), proposal(2)) == []
     bench.supervisor.paused = False
     assert bench.after(0) == ["r-2"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_leases_budgets_and_states_agree_with_the_entries_whatever_happens(seed):
+    chance, bench = random.Random(seed), Bench(budgets={"ddos": Budget(at_once=3, per_minute=1000)})
+    supervisor, wanted = bench.supervisor, []
+    for number in range(200):
+        wanted = [p for p in wanted if chance.random() < 0.8]
+        wanted.append(proposal(number, key=f"key {chance.randrange(8)}", priority=chance.randrange(3)))
+        in_force = bench.want(*wanted)
+        held = {name: set(chance.sample(in_force, chance.randint(0, len(in_force)))) for name in ("bgp", "nftables")}
+        held = {name: ids for name, ids in held.items() if ids}  # as if a reload took the others away
+        supervisor.enforced(held, bench.now)
+        running = [entry for entry in (tracked.entry for tracked in supervisor.open.values()) if entry.running]
+        assert sorted(in_force) == sorted(entry.id for entry in running)
+        assert len({entry.proposal.key for entry in running}) == len(running) <= 3
+        assert len(running) == 3 or not any("budget" in t.entry.note for t in supervisor.open.values())
+        assert all(entry.enforced_by == [name for name in held if entry.id in held[name]] for entry in running)
+        bench.after(chance.randrange(3))

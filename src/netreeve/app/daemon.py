@@ -216,8 +216,9 @@ class Daemon:
         except sqlite3.Error as error:
             self.alert("journal", f"cannot write the journal ({error}): no new change is made until it can")
             self._trim_backlog()
-        unrecorded = {step.entry.id for step in self._unwritten if step.entry.note == "being applied"}
-        leases = [lease for lease in self.supervisor.leases() if lease.proposal.id not in unrecorded]
+        leases = self.supervisor.leases()
+        if unrecorded := {step.entry.id for step in self._unwritten if step.entry.note == "being applied"}:
+            leases = [lease for lease in leases if lease.proposal.id not in unrecorded]
         for worker in self.workers.values():
             worker.follow(leases, may_act(worker.actuator, self.settings.supervisor.allow_lasting))
         for step in steps:
@@ -231,11 +232,7 @@ class Daemon:
             self._unwritten = list({step.entry.id: step for step in self._unwritten}.values())[-MOST_UNWRITTEN:]
 
     def settle(self) -> None:
-        by_entry: dict[str, list[str]] = {}
-        for name, worker in self.workers.items():
-            for entry_id in worker.outcome.in_force:
-                by_entry.setdefault(entry_id, []).append(name)
-        self.supervisor.enforced(by_entry, now())
+        self.supervisor.enforced({name: worker.outcome.in_force.keys() for name, worker in self.workers.items()}, now())
         self.supervisor.step(now())
         self.commit()
 

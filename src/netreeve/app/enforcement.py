@@ -5,6 +5,7 @@ import contextlib
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 from msgspec import Struct
 
@@ -63,18 +64,29 @@ class Worker:
     ) -> None:  # fmt: skip
         self.actuator, self._on_change, self._alert, self._permit = actuator, on_change, alert, permit
         self.outcome = Outcome({})
+        self._offered: Sequence[Lease] | None = None
+        self._handled: dict[str, bool] = {}  # by id, since it can take as long to tell as to make the change
         self._leases: list[Lease] = []
         self._wake, self._idle = asyncio.Event(), asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._failing_since: float | None = None
 
     def follow(self, leases: Sequence[Lease], allowed: bool = True) -> None:
-        mine = [lease for lease in leases if allowed and self.actuator.handles(lease.proposal.change)]
-        if mine != self._leases or self._task is None:
+        if (offered := leases if allowed else []) == self._offered:
+            return
+        known, handles = self._handled, self.actuator.handles
+        self._handled = {p.id: known[p.id] if p.id in known else handles(p.change) for p, _ in offered}
+        mine = list(compress(offered, self._handled.values()))
+        if mine != self._leases or self._offered is None:
             self._leases = mine
-            self.poke()
+            self._poke()
+        self._offered = offered
 
-    def poke(self) -> None:
+    def reconsider(self) -> None:
+        """After a reload, the actuator may handle other changes, or have to make them in another way."""
+        self._offered, self._handled = None, {}
+
+    def _poke(self) -> None:
         self._idle.clear()
         self._wake.set()
         self._task = self._task or asyncio.create_task(self._run())
@@ -86,7 +98,7 @@ class Worker:
     async def retire(self, timeout: float = 30) -> str | None:
         """Withdraw everything and close. Returns the problem, if something may be left."""
         self._leases = []
-        self.poke()
+        self._poke()
         await self.settled(timeout)
         problem = self.outcome.problem if self._idle.is_set() else "it did not finish withdrawing"
         await self.abandon()
@@ -110,7 +122,8 @@ class Worker:
             try:
                 async with self._permit():
                     self._wake.clear()
-                    self.outcome = await self.actuator.apply([x for x in self._leases if x.until > time.monotonic()])
+                    now = time.monotonic()
+                    self.outcome = await self.actuator.apply([x for x in self._leases if x.until > now])
             except (ActuatorError, OSError, sqlite3.Error) as error:
                 self.outcome = Outcome({}, str(error))
             except Exception as error:  # a fault in one actuator must not end its renewals

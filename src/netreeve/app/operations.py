@@ -223,9 +223,9 @@ class Operations:
         daemon.supervisor.rules = daemon.rules()
         daemon.supervisor.recheck(now())
         daemon.note_actuators()
-        daemon.settle()
         for worker in daemon.workers.values():
-            worker.poke()
+            worker.reconsider()
+        daemon.settle()
         await daemon.floods.reconfigure(new)
         await self._carried_out()
 

@@ -1,7 +1,7 @@
 """Decides which proposals are in force. It does no I/O and has no clock: the caller passes the time."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from netreeve.supervise.safety import Safety
 
 AUTO = "auto"
 SET_ASIDE, RELAPSE_WITHIN, UNKNOWN_AFTER, MOST_CANDIDATES = 1800.0, 900.0, 60.0, 20_000
+REVIEW_EVERY = 0.1  # seconds between two passes over all that is in force, unless there is news of it
 
 
 class Now(NamedTuple):
@@ -62,6 +63,13 @@ class Supervisor:
         self.rules = rules
         self.paused = False  # after "withdraw all", `auto` waits for approval
         self.open: dict[str, Tracked] = {}
+        # `_record` keeps the next four in step with `open`, so that one order does not cost a pass over all changes.
+        self._waiting: dict[str, Tracked] = {}
+        self._leases: dict[str, Lease] = {}
+        self._holders: dict[str, Tracked] = {}  # by key
+        self._counts = Counter[str]()  # by engine
+        self._in_force: dict[str, set[str]] = {}  # by actuator
+        self._review_at = 0.0
         self._done: dict[str, set[str]] = defaultdict(set)  # ended, though their engine still asks for them
         self._set_aside: dict[str, tuple[float, str]] = {}  # by key: until when, and why
         self._relapses: dict[str, tuple[int, float]] = {}  # by subject: how many, and when its last change ended
@@ -75,13 +83,13 @@ class Supervisor:
 
     def leases(self) -> list[Lease]:
         """The running state, oldest first, so that a full device keeps what it has."""
-        running = sorted((t for t in self.open.values() if t.entry.running), key=lambda t: t.since)
-        return [Lease(t.entry.proposal, t.lease_until) for t in running]
+        return list(self._leases.values())
 
     def want(self, engine: str, proposals: Sequence[Proposal], now: Now) -> None:
         """An engine's whole wish list. What is missing from it is released."""
         by_id = {proposal.id: proposal for proposal in proposals}
         self._done[engine].intersection_update(by_id)
+        self._review_at = 0.0
         for tracked in (t for t in self.open.values() if t.entry.proposal.engine == engine):
             latest = by_id.get(tracked.entry.id)
             tracked.wanted = latest is not None
@@ -97,7 +105,7 @@ class Supervisor:
 
     def order(self, proposal: Proposal, who: str, now: Now) -> None:
         """An operator's own change. It needs no approval, but no more than any other may it be unsafe."""
-        if refusal := self.refusal(proposal.change) or self._over_budget(MANUAL, self._counts(), now):
+        if refusal := self.refusal(proposal.change) or self._over_budget(MANUAL, None, now):
             raise InputError(f"refused: {refusal}")
         tracked = self._admit(proposal, now)
         tracked.entry.approved_by, tracked.rehearsed = who, True
@@ -115,6 +123,8 @@ class Supervisor:
             return
         tracked.lease_until = tracked.hold_until = now.steady + left
         tracked.last_sign = now.steady
+        for name in entry.enforced_by:
+            self._in_force.setdefault(name, set()).add(entry.id)
         self._record(tracked, "taken over from the last run", now)
 
     def remember(self, entry: Entry, now: Now) -> None:
@@ -124,7 +134,7 @@ class Supervisor:
 
     def to_rehearse(self) -> list[Proposal]:
         """Candidates that could go into force if their rehearsal allows."""
-        waiting = (t.entry.proposal for t in self.open.values() if t.wanted and not t.rehearsed)
+        waiting = (t.entry.proposal for t in self._waiting.values() if t.wanted and not t.rehearsed)
         return [p for p in waiting if self._mode(p.engine) != "observe" and not self.refusal(p.change)]
 
     def rehearsed(self, entry_id: str, outcome: Expected | str, now: Now) -> None:
@@ -169,10 +179,12 @@ class Supervisor:
         for tracked in list(self.open.values()):
             self._end(tracked, "netreeve stopped", now)
 
-    def enforced(self, by_entry: Mapping[str, list[str]], now: Now) -> None:
-        """Which actuators have each change in force."""
-        for tracked in (t for t in self.open.values() if t.entry.running):
-            entry, names = tracked.entry, by_entry.get(tracked.entry.id, [])
+    def enforced(self, in_force: Mapping[str, Set[str]], now: Now) -> None:
+        """The changes that each actuator has in force."""
+        before, self._in_force = self._in_force, {name: set(ids) for name, ids in in_force.items()}
+        changed = set[str]().union(*(before.get(n, set()) ^ self._in_force.get(n, set()) for n in {*before, *in_force}))
+        for tracked in (self.open[entry_id] for entry_id in sorted(changed) if entry_id in self._leases):
+            entry, names = tracked.entry, [name for name, ids in in_force.items() if tracked.entry.id in ids]
             if names != entry.enforced_by:
                 entry.enforced_by, entry.state = names, "active" if names else "pending"
                 entry.note = "" if names else "no actuator has it in force"
@@ -182,7 +194,7 @@ class Supervisor:
         tracked = self.open.get(entry_id)
         if not tracked or not tracked.entry.running:
             return
-        entry, tracked.measurement = tracked.entry, measurement
+        entry, tracked.measurement, self._review_at = tracked.entry, measurement, 0.0
         if measurement.need == "present":
             tracked.last_sign, tracked.hold_until = now.steady, None
         refuted = tracked.by_calm_alone and measurement.need == "present"
@@ -200,18 +212,18 @@ class Supervisor:
 
     def step(self, now: Now) -> None:
         """End what is over, renew what is not, and put the best candidates into force."""
-        self._set_aside = {key: aside for key, aside in self._set_aside.items() if aside[0] > now.steady}
-        self._relapses = {key: past for key, past in self._relapses.items() if now.steady - past[1] < 86400}
-        for tracked in [t for t in self.open.values() if t.entry.running]:
-            self._keep_or_end(tracked, now)
-        holders = {t.entry.proposal.key: t for t in self.open.values() if t.entry.running}
-        counts = self._counts()
-        for tracked in sorted((t for t in self.open.values() if not t.entry.running), key=_rank):
-            self._advance(tracked, holders, counts, now)
+        if now.steady >= self._review_at:
+            self._review_at = now.steady + REVIEW_EVERY
+            self._set_aside = {key: aside for key, aside in self._set_aside.items() if aside[0] > now.steady}
+            self._relapses = {key: past for key, past in self._relapses.items() if now.steady - past[1] < 86400}
+            for tracked in self._running():
+                self._keep_or_end(tracked, now)
+        for tracked in sorted(self._waiting.values(), key=_rank):
+            self._advance(tracked, now)
 
     def recheck(self, now: Now) -> None:
         """After a reload or a restart, what is in force must pass the rules as they are now."""
-        for tracked in [t for t in self.open.values() if t.entry.running]:
+        for tracked in self._running():
             proposal = tracked.entry.proposal
             observing = self._mode(proposal.engine) == "observe"
             if refusal := self.refusal(proposal.change) or ("its engine now only observes" if observing else None):
@@ -231,8 +243,8 @@ class Supervisor:
     def _lease(self, proposal: Proposal) -> float:
         return proposal.lease or self.rules.policy.lease
 
-    def _counts(self) -> Counter[str]:
-        return Counter(t.entry.proposal.engine for t in self.open.values() if t.entry.running)
+    def _running(self) -> list[Tracked]:
+        return [self.open[entry_id] for entry_id in self._leases]
 
     def _admit(self, proposal: Proposal, now: Now) -> Tracked:
         tracked = self.open[proposal.id] = Tracked(Entry(proposal=proposal, proposed_at=now.wall), now.steady)
@@ -241,7 +253,7 @@ class Supervisor:
         self._record(tracked, f"proposed: {proposal.reason}", now)
         return tracked
 
-    def _advance(self, tracked: Tracked, holders: dict[str, Tracked], counts: Counter[str], now: Now) -> None:
+    def _advance(self, tracked: Tracked, now: Now) -> None:
         entry, proposal = tracked.entry, tracked.entry.proposal
         if not tracked.wanted:
             return self._end(tracked, "no longer needed", now)
@@ -253,7 +265,7 @@ class Supervisor:
             return self._hold_back(tracked, f"refused: {refusal}", now)
         if not tracked.rehearsed:
             return None
-        holder = holders.get(proposal.key)
+        holder = self._holders.get(proposal.key)
         if holder and holder.wanted and holder.entry.proposal.priority >= proposal.priority:
             return self._hold_back(tracked, f"conflicts with {holder.entry.id}, which ranks at least as high", now)
         same = holder is not None and holder.entry.proposal.change == proposal.change
@@ -263,13 +275,10 @@ class Supervisor:
                 entry.state, entry.note, tracked.since = "pending", why, now.steady
                 self._record(tracked, f"waits for approval: {why}", now)
             return None
-        if not same and (full := self._over_budget(proposal.engine, counts - Counter(_engines(holder)), now)):
+        if not same and (full := self._over_budget(proposal.engine, holder, now)):
             return self._hold_back(tracked, full, now)
         if holder:
-            counts[holder.entry.proposal.engine] -= 1
             self._end(holder, f"{'continued as' if same else 'replaced by'} {entry.id}", now, relapse_counts=False)
-        holders[proposal.key] = tracked
-        counts[proposal.engine] += 1
         return self._apply(tracked, approver or AUTO, now)
 
     def _why_ask(self, proposal: Proposal) -> str | None:
@@ -288,11 +297,11 @@ class Supervisor:
             return f"it would cost {proposal.expected.worst_hit} {share(harm)} of its traffic"
         return None
 
-    def _over_budget(self, engine: str, counts: Counter[str], now: Now) -> str | None:
+    def _over_budget(self, engine: str, replaced: Tracked | None, now: Now) -> str | None:
         budget, recent = self.rules.policy.budget(engine), self._applied[engine]
         while recent and recent[0] <= now.steady - 60:
             recent.popleft()
-        if counts[engine] >= budget.at_once:
+        if self._counts[engine] - bool(replaced and replaced.entry.proposal.engine == engine) >= budget.at_once:
             return f"over the budget of {budget.at_once} changes at once"
         return f"over the budget of {budget.per_minute} changes a minute" if len(recent) >= budget.per_minute else None
 
@@ -357,13 +366,19 @@ class Supervisor:
 
     def _record(self, tracked: Tracked, what: str, now: Now) -> None:
         """An empty `what` updates the entry without a line of its own."""
-        self._steps.append(Step(replace(tracked.entry), what, now.wall))
+        entry, proposal = tracked.entry, tracked.entry.proposal
+        self._steps.append(Step(replace(entry), what, now.wall))
+        self._counts[proposal.engine] += entry.running - (entry.id in self._leases)
+        if entry.running:
+            self._leases[entry.id], self._holders[proposal.key] = Lease(proposal, tracked.lease_until), tracked
+        elif self._leases.pop(entry.id, None):
+            self._holders.pop(proposal.key, None)
+        if entry.running or entry.state == "ended":
+            self._waiting.pop(entry.id, None)
+        else:
+            self._waiting[entry.id] = tracked
 
 
 def _rank(tracked: Tracked) -> tuple[float, float, float]:
     proposal = tracked.entry.proposal
     return -proposal.priority, (proposal.expected.harm or 0) - (proposal.expected.stopped or 0), tracked.since
-
-
-def _engines(tracked: Tracked | None) -> list[str]:
-    return [tracked.entry.proposal.engine] if tracked else []
