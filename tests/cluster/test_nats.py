@@ -7,6 +7,7 @@ import random
 import signal
 import socket
 import time
+import zlib
 
 import pytest
 from support.machine import background, free_port, require, wait_for
@@ -16,8 +17,9 @@ from netreeve.app.cluster.replica import Replica
 from netreeve.links.nats import lease as leases
 from netreeve.links.nats.bus import Bus, ConflictError
 from netreeve.links.nats.lease import Lease
-from netreeve.links.nats.log import PART_BYTES, Log
+from netreeve.links.nats.log import FORMAT, HEADER, PART_BYTES, Log
 from netreeve.links.nats.settings import ClusterSettings
+from netreeve.model.errors import InputError
 from netreeve.model.incident import Incident
 from netreeve.store.journal import Journal
 
@@ -184,6 +186,17 @@ def test_a_log_keeps_whole_records_of_any_size_and_shuts_a_former_writer_out(ser
         assert (await new.after(0), (await other.last()).data) == (kept, b"between")
 
     with_buses(server.settings, 2, scenario)
+
+
+@pytest.mark.parametrize("packed", [zlib.compress(b"record")[:-5], zlib.compress(b"record")[:-1] + b"?"])
+def test_a_damaged_record_is_named_and_not_taken_for_a_shorter_one(server, packed):
+    async def scenario(bus, _):
+        log = Log(bus, "it")
+        await log._write(HEADER.pack(FORMAT, 0, 1, 0) + packed)
+        with pytest.raises(InputError, match="damaged"):
+            await log.last()
+
+    with_buses(server.settings, 1, scenario)
 
 
 def test_cutting_a_log_short_costs_no_other_record_when_the_servers_crash(tmp_path, stack):

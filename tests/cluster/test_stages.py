@@ -2,6 +2,7 @@
 
 import time
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from support.daemon import Running, netreeve
 from support.flows import START
 from support.load import NETWORK, Blaster
 
+from netreeve.app.cluster.member import Beat
 from netreeve.app.detection import Detection
 from netreeve.app.sensing import batches
 from netreeve.app.sensing.batches import Batch, ExporterKey, Packed
@@ -38,6 +40,11 @@ def test_a_batch_crosses_the_wire_unchanged(flows, shift):
     batch = Batch("here", {3: key_of(3)}, flows >> shift)
     copy = batches.decode(batches.encode(Packed.of(batch))).unpacked()
     assert (copy.collector, copy.exporters, copy.flows.tolist()) == ("here", batch.exporters, batch.flows.tolist())
+
+
+def test_a_heartbeat_whose_clock_would_overflow_the_flows_times_is_refused():
+    with pytest.raises(ValueError, match="clock"):
+        msgspec.msgpack.decode(msgspec.msgpack.encode(Beat("c", "collector", "here", 2**64 - 1, 0, {})), type=Beat)
 
 
 def test_a_damaged_batch_is_refused_or_has_a_batchs_shape():

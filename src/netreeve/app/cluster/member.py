@@ -9,10 +9,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from nats.aio.msg import Msg
 
 from netreeve.app.announcer import Announcer, Event
@@ -36,7 +36,7 @@ class Beat(Struct):
     id: str
     role: Role
     place: str  # its host and state folder, which stay the same across restarts
-    clock: int
+    clock: Annotated[int, Meta(ge=0, lt=1 << 62)]
     checksum: int  # of the prefixes and their partitions
     alerts: dict[str, str]
     intakes: list[IntakeStatus] = []

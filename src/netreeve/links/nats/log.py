@@ -134,7 +134,12 @@ def _deflate(data: bytes) -> bytes:
 
 
 def _inflate(data: bytes) -> bytes:
-    return zlib.decompressobj().decompress(data, MOST_BYTES)
+    inflater = zlib.decompressobj()
+    with contextlib.suppress(zlib.error):
+        whole = inflater.decompress(data, MOST_BYTES)
+        if inflater.eof:
+            return whole
+    raise InputError(f"NATS holds a record that is damaged, or larger than {MOST_BYTES >> 30} GiB")
 
 
 async def _off_loop(parts: int, convert: Callable[[bytes], bytes], data: bytes) -> bytes:
