@@ -48,16 +48,8 @@ async def serve(config):
 
 def settings(folder, router):
     config = plan.write_settings(folder, 0, False)
-    (folder / "password").write_text("sesame")
-    config.write_text(f"""{config.read_text().replace("protect = [", f'protect = [{{ prefix = "{NETWORK}" }}, ')}
-[[learner.router]]
-name = "edge"
-protocol = "gnmi"
-host = "127.0.0.1"
-port = {router.port}
-ca_file = "{router.certificate}"
-password_file = "{folder}/password"
-""")
+    text = config.read_text().replace("protect = [", f'protect = [{{ prefix = "{NETWORK}" }}, ')
+    config.write_text(text + router.table(folder))
     return config
 
 

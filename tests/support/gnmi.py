@@ -45,6 +45,19 @@ class Target(gnmi_pb2_grpc.gNMIServicer):
     def __exit__(self, *_):
         self._server.stop(0).wait()
 
+    def table(self, folder):
+        """The settings of a learner that watches it."""
+        (folder / "password").write_text("sesame")
+        return f"""
+[[learner.router]]
+name = "edge"
+protocol = "gnmi"
+host = "127.0.0.1"
+port = {self.port}
+ca_file = "{self.certificate}"
+password_file = "{folder}/password"
+"""
+
     def Subscribe(self, requests, context):
         if dict(context.invocation_metadata()).get("password") != "sesame":
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong password")
