@@ -38,8 +38,9 @@ for name, (seconds, targets) in CASES.items():
                 )
                 flows[f.SRC_HIGH, v6] ^= 0x1FFE << 48
                 flows[f.DST_HIGH, v6] += random.integers(1 << 35, size=v6.sum()) * ("/" in targets[1])
-                for _, payload in exporter.export(flows):
+                for number, (_, payload) in enumerate(exporter.export(flows)):
                     sender.send(payload)
+                    time.sleep(0.002 * (number % 64 == 0))  # or some would be shed, and take no memory
             time.sleep(1)
             taken = metric(ready["api"], "netreeve_flows_total", Path(state, "viewer.token").read_text().strip())
             daemon.terminate()  # saving what it has learned is part of the peak

@@ -4,7 +4,6 @@ The daemon has one core and the sender another. The argument is the soak's lengt
 """
 
 import asyncio
-import gc
 import os
 import socket
 import subprocess
@@ -22,6 +21,7 @@ from support.load import NETWORK, Blaster, cpu_seconds, megabytes
 from support.machine import background
 
 from netreeve.app.daemon import running
+from netreeve.app.heap import settle_heap
 from netreeve.app.operations import Operations
 from netreeve.app.settings import load
 from netreeve.lab.demo import plan
@@ -40,7 +40,7 @@ async def serve(config):
         staged(daemon, config, lambda *_: None, 0) as story,
         serving(Operations(daemon)) as url,
     ):
-        gc.freeze()  # as `netreeve run` does
+        settle_heap()  # as `netreeve run` does
         await story.one_by_one()
         print(url, daemon.floods.sensing.addresses()[0].rpartition(":")[2], flush=True)
         await asyncio.Event().wait()
@@ -87,9 +87,9 @@ def soak(stack, folder, minutes):
     print("Engines:", *status()["modes"])
     loses_at(500_000, 20)
     peak = 1e6
-    while not loses_at(peak * 1.1, STEP):
+    while not all(loses_at(peak * 1.1, STEP) for _ in range(3)):  # one stall of the machine is no limit
         peak *= 1.1
-    print(f"Peak, with nothing shed for {STEP} s: {peak / 1e6:.2f} M records/s", flush=True)
+    print(f"Peak, with nothing shed for {STEP} s in one of three tries: {peak / 1e6:.2f} M records/s", flush=True)
 
     shown = []
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import queue
 import signal
 import sys
@@ -15,6 +14,7 @@ import msgspec
 from netreeve.app.announcer import Event
 from netreeve.app.check import require_work
 from netreeve.app.daemon import running
+from netreeve.app.heap import settle_heap
 from netreeve.app.operations import Operations
 from netreeve.app.places import Role
 from netreeve.app.settings import Overrides
@@ -81,7 +81,7 @@ async def serve(overrides: Overrides, role: Role | None, as_json: bool) -> None:
         loop.add_signal_handler(number, signals.put_nowait, number)
 
     async def attend(ready: Event, reload: Callable[[], Awaitable[object]]) -> None:
-        gc.freeze()  # or each full collection would walk the compiler's objects
+        settle_heap()
         printer.start({"event": "ready", **ready, "state": str(settings.state_folder)})
         while await signals.get() == signal.SIGHUP:
             with contextlib.suppress(InputError):  # it has become an alert
