@@ -8,7 +8,7 @@ from support.flows import PROTECTED, START, replay
 from netreeve.lab.history_replay import ceilings, replay_folder
 from netreeve.lab.traffic import dns_amplification, resolver, sample, syn_flood, web_server
 from netreeve.model import flows as f
-from netreeve.model.coverage import Coverage, owner
+from netreeve.model.coverage import Coverage, owner, owners
 from netreeve.model.prefixes import halves, wide
 from netreeve.model.protection import Protected
 from netreeve.store.learned import Learned
@@ -112,3 +112,6 @@ def test_the_longest_protected_prefix_owns_an_address(choices):
         longest = max((n for n in networks if ip_address(address) in n), key=lambda n: n.prefixlen, default=None)
         found = owner(coverage.ranges, *halves(wide(address)))
         assert (coverage.networks[found] if found >= 0 else None) == longest
+        many = np.empty(3, np.int64)
+        owners(coverage.ranges, *(np.full(3, half) for half in halves(wide(address))), many)
+        assert many.tolist() == [found] * 3

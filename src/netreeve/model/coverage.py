@@ -9,7 +9,7 @@ from netreeve.model.kernel import Array, inlined, uint64
 from netreeve.model.prefixes import Prefix, halves, overlap, parse_prefix, wide, wide_length, within
 from netreeve.model.protection import Protected
 
-MAX_PROTECTED = 10_000
+MAX_PROTECTED, SHORT_TABLE = 10_000, 12
 SIGN = -(1 << 63)
 BLOCK_LENGTH = {4: 120, 6: 64}  # a /24 or a /64, counted in the 128-bit space
 
@@ -88,6 +88,21 @@ def owner(ranges: Array, high: int, low: int) -> int:
         first += half * ((ranges[row, 0] < high) | ((ranges[row, 0] == high) & (ranges[row, 1] <= low)))
         size -= half
     return ranges[uint64(first), 2]  # type: ignore[no-any-return]
+
+
+@inlined
+def owners(ranges: Array, highs: Array, lows: Array, found: Array) -> None:
+    """`owner` for many addresses. A short table is quicker to scan, since that is vectorised."""
+    if len(ranges) > SHORT_TABLE:
+        for i in range(len(highs)):
+            found[i] = owner(ranges, highs[i], lows[i])
+        return
+    for i in range(len(highs)):
+        found[i] = ranges[0, 2]
+    for row in range(1, len(ranges)):
+        high, low, step = ranges[row, 0], ranges[row, 1], ranges[row, 2] - ranges[row - 1, 2]
+        for i in range(len(highs)):
+            found[i] += step * ((high < highs[i] ^ SIGN) | ((high == highs[i] ^ SIGN) & (low <= lows[i] ^ SIGN)))
 
 
 @inlined

@@ -11,13 +11,19 @@ from numba.extending import intrinsic
 
 from netreeve.model.kernel import Array
 
-LINE = 64
+LINE, PAGE = 64, 4096
 
 
 def aligned_zeros(count: int, dtype: np.dtype[Any]) -> Array:
     raw = np.zeros(count * dtype.itemsize + LINE, np.uint8)
     start = -raw.ctypes.data % LINE
     return raw[start : start + count * dtype.itemsize].view(dtype)
+
+
+def claim(*tables: Array) -> None:
+    """Touch each page now, so that the first flood does not wait for page faults."""
+    for table in tables:
+        table.reshape(-1).view(np.uint8)[::PAGE] |= 0
 
 
 def _row(context: Any, builder: Any, kinds: Any, values: Any) -> Any:

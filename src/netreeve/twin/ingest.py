@@ -3,7 +3,7 @@
 import numpy as np
 
 from netreeve.model import flows as f
-from netreeve.model.coverage import masked, owner
+from netreeve.model.coverage import masked, owners
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix, uint64
 from netreeve.model.memory import prefetch
 from netreeve.twin.classes import classify
@@ -18,14 +18,14 @@ OURS, UNMETERED = range(2)
 RECENT, USUAL, OVERVIEW = range(3)
 
 # Flows are worked on in short runs, a column at a time, so that most of the arithmetic is vectorised.
-RUN = 128
+RUN, AHEAD = 128, 8
 SOURCE, DESTINATION, COUNT, SAMPLING, CLASS, ROW, POLICY, KIND, SLOT, METER = range(10)  # rows of whole numbers
-LENGTH, DURATION, PER_SECOND, LATELY, IN_INTERVAL, LUCK = range(6)  # rows of reals
+LENGTH, DURATION, PER_SECOND, PACKETS, LATELY, IN_INTERVAL, LUCK, AMOUNTS = range(8)  # rows of reals; six of amounts
 
 
 def work_space() -> tuple[Array, Array]:
     """A flow between two protected addresses is listed twice."""
-    return np.zeros((METER + 1, 2 * RUN + 8), np.int64), np.zeros((LUCK + 1, 2 * RUN + 8))
+    return np.zeros((METER + 1, 2 * RUN + 8), np.int64), np.zeros((AMOUNTS + 6, 2 * RUN + 8))
 
 
 @inlined
@@ -40,13 +40,8 @@ def _measure(flows: f.Flows, first: int, count: int, late: int, ranges: Array, w
     """For each flow of a run: its owners, size, duration and class."""
     last = first + count
     for side in range(2):
-        highs, lows, owners = (
-            flows[f.SRC_HIGH + 2 * side, first:last],
-            flows[f.SRC_LOW + 2 * side, first:last],
-            whole[side],
-        )
-        for i in range(count):
-            owners[i] = owner(ranges, highs[i], lows[i])
+        highs, lows = flows[f.SRC_HIGH + 2 * side, first:last], flows[f.SRC_LOW + 2 * side, first:last]
+        owners(ranges, highs, lows, whole[side])
     starts, ends, gathered = flows[f.START, first:last], flows[f.END, first:last], flows[f.GATHERED, first:last]
     arrivals, durations, inverses = flows[f.ARRIVAL, first:last], reals[DURATION], reals[PER_SECOND]
     for i in range(count):
@@ -71,6 +66,15 @@ def _measure(flows: f.Flows, first: int, count: int, late: int, ranges: Array, w
     source_high, source_low = flows[f.SRC_HIGH, first:last], flows[f.SRC_LOW, first:last]
     for i in range(count):  # no packet has addresses of two families
         counts[i] *= f.is_v4(source_high[i], source_low[i]) == f.is_v4(highs[i], lows[i])
+    totals = reals[PACKETS]
+    for i in range(count):
+        totals[i] = counts[i]
+    for scale in range(3):
+        in_packets, in_bytes = reals[AMOUNTS + 2 * scale], reals[AMOUNTS + 2 * scale + 1]
+        shorter, span = TIMESCALES[scale - 1] if scale else 0.0, TIMESCALES[scale]
+        for i in range(count):
+            share = min(1.0, span * inverses[i]) - min(1.0, shorter * inverses[i])
+            in_packets[i], in_bytes[i] = np.floor(totals[i] * share + 0.5), np.floor(totals[i] * lengths[i] * share)
     protos, sports, dports = flows[f.PROTO, first:last], flows[f.SPORT, first:last], flows[f.DPORT, first:last]
     flags, classes = flows[f.TCP_FLAGS, first:last], whole[CLASS]
     for i in range(count):
@@ -104,9 +108,8 @@ def _locate(
                     whole[SLOT, at] = slot_of(heads, state, high, low, kind)
                     prefetch(heads, whole[SLOT, at], 0)
                     listed += 1
-    for slot in whole[SLOT, :listed]:
-        prefetch(cells, heads[uint64(slot)] - 1, 0)
-        prefetch(cells, heads[uint64(slot)] - 1, 64)
+    for at in range(listed):
+        whole[METER, at] = heads[uint64(whole[SLOT, at])] - 1
     totals[OURS] += ours
     return listed
 
@@ -117,7 +120,11 @@ def _count(
     heads: Array, dirty: Array, state: Array, totals: Array,
 ) -> None:  # fmt: skip
     """Add each listed end to its meter, and note how busy that meter has been."""
-    for at in range(listed):
+    for at in range(-AHEAD, listed):
+        prefetch(cells, whole[METER, uint64(at + AHEAD)], 0)
+        prefetch(cells, whole[METER, uint64(at + AHEAD)], 64)
+        if at < 0:
+            continue
         i, kind = uint64(whole[ROW, at]), whole[KIND, at]
         row, swap = uint64(first) + i, 2 * (kind >> 4)
         high, low = flows[uint64(f.DST_HIGH - swap), row], flows[uint64(f.DST_LOW - swap), row]
@@ -129,18 +136,14 @@ def _count(
             totals[UNMETERED] += 1
             continue
         cell = cells[uint64(found)]
-        packets, before = whole[COUNT, i], 0.0
-        size, inverse = packets * reals[LENGTH, i], reals[PER_SECOND, i]
-        for scale in range(3):
-            share = min(1.0, TIMESCALES[scale] * inverse)
-            cell.pending[scale, 0] += int64(packets * (share - before) + 0.5)
-            cell.pending[scale, 1] += int64(size * (share - before))
-            before = share
+        packets = reals[PACKETS, i]
+        for amount in range(6):
+            cell.pending[amount >> 1, amount & 1] += reals[AMOUNTS + amount, i]
         reals[LATELY, at] = cell.second_packets = cell.second_packets * (cell.counted_in == second) + packets
         reals[IN_INTERVAL, at] = cell.epoch_packets = cell.epoch_packets + packets
         cell.counted_in = second
         reals[LUCK, at] = chance(
-            flows[uint64(f.SRC_LOW + swap), row] ^ cell.pending[0, 1], tick << 16 ^ flows[f.SPORT, row]
+            flows[uint64(f.SRC_LOW + swap), row] ^ int64(cell.pending[0, 1]), tick << 16 ^ flows[f.SPORT, row]
         )
 
 
@@ -193,7 +196,7 @@ def ingest(
         listed = _locate(flows, first, size, shard, shards, whole, cells, heads, state, totals)
         _count(flows, first, listed, tick, second, whole, reals, cells, heads, dirty, state, totals)
         for at in range(listed):
-            kind, packets, luck = uint64(whole[KIND, at]), float(whole[COUNT, uint64(whole[ROW, at])]), reals[LUCK, at]
+            kind, packets, luck = uint64(whole[KIND, at]), reals[PACKETS, uint64(whole[ROW, at])], reals[LUCK, at]
             if luck * steps[kind, RECENT] > packets or whole[METER, at] < 0:
                 continue
             step = max(steps[kind, RECENT], reals[LATELY, at] * (1 / RECENT_PER_SECOND))

@@ -10,7 +10,7 @@ import numpy as np
 
 from netreeve.model.coverage import masked, owner
 from netreeve.model.kernel import Array, Record, inlined, int64, kernel, mix, uint64
-from netreeve.model.memory import aligned_zeros, prefetch
+from netreeve.model.memory import aligned_zeros, claim, prefetch
 from netreeve.twin import rhythm
 
 TICKS = 10  # a second
@@ -35,7 +35,8 @@ METER = np.dtype(
         ("counted_in", np.int32),  # the second that `second_packets` counts
         ("second_packets", np.float32),
         ("epoch_packets", np.float32),
-        ("pending", np.int64, (3, 2)),  # packets and bytes: what each timescale gets beyond the one before
+        # Packets and bytes: what each timescale gets beyond the one before. Whole numbers, so that sums are exact.
+        ("pending", np.float64, (3, 2)),
         ("settled_at", np.int64),
         ("level", np.float32, (3, 2)),
         ("period", np.float32, 2),
@@ -192,7 +193,7 @@ def _settle(
             for scale in range(3 if parent >= 0 else 0):
                 above[parent].pending[scale, 0] += cell.pending[scale, 0]
                 above[parent].pending[scale, 1] += cell.pending[scale, 1]
-        age, packets, size = max(tick - cell.settled_at, 0), 0, 0
+        age, packets, size = max(tick - cell.settled_at, 0), 0.0, 0.0
         loudest = 0.0
         for scale in range(3):
             fade = FADE[age, scale] if age < len(FADE) else np.exp(-age / TICKS / TIMESCALES[scale])
@@ -274,8 +275,7 @@ class Meters:
 
     def claim_memory(self) -> None:
         """For as many meters as a small network has."""
-        for table in (self.cells[:32768], self.heads, self.dirty):
-            table.view(np.uint8)[::4096] |= 0
+        claim(self.cells[:32768], self.heads, self.dirty)
 
     def settle(self, above: "Meters", policies: Array, frozen: Array, classes: int, tick: int) -> int:
         return _settle(self.cells, self.dirty, self.state, *above.arrays, policies, frozen, classes, tick)

@@ -4,7 +4,7 @@ import numpy as np
 
 from netreeve.model.coverage import masked
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix, uint64
-from netreeve.model.memory import aligned_zeros
+from netreeve.model.memory import aligned_zeros, claim
 
 Samples = Array
 
@@ -90,8 +90,7 @@ class Ring:
         self._found = np.zeros(capacity, np.int32)
 
     def claim_memory(self) -> None:
-        self.rows.view(np.uint8)[::4096] |= 0
-        self._found[::1024] = 0
+        claim(self.rows, self._found)
 
     def oldest_tick(self) -> int:
         """The tick before which rows were overwritten; 0 if none were."""

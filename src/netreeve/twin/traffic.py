@@ -93,7 +93,6 @@ class Traffic:
         return bool(self.network.state[m.PERIODS])
 
     def claim_memory(self) -> None:
-        """Touch the tables now, so that the first flood does not wait for page faults."""
         for ring in (ring for shard in self.shards for ring in shard.rings):
             ring.claim_memory()
         for meters, _ in self._ladder:

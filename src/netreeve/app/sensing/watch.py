@@ -89,6 +89,7 @@ class Watch:
             self._engine.traffic.restore(baselines)
         if self._engine.traffic.coverage.entries:
             self._engine.traffic.claim_memory()
+            self._detection.duplicates.claim_memory()
 
     def resume(self, update: Update, replay_from: int, replayed_until: int) -> None:
         """Go on with another watch's cases. The flows between the two times come again, but are in the history."""

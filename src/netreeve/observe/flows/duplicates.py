@@ -10,6 +10,7 @@ import numpy as np
 from netreeve.model import flows as f
 from netreeve.model.coverage import Coverage, owner
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix
+from netreeve.model.memory import claim
 
 VANTAGES, FLOW_SLOTS, LEAD_SLOTS = 1024, 1 << 17, 1 << 16
 FLOW_MEMORY, TWIN_WITHIN, LEAD_MEMORY, OVERLAP_MEMORY = 120 * f.SECOND, 20 * f.SECOND, 2.0 * f.SECOND, 600 * f.SECOND
@@ -129,6 +130,9 @@ class Duplicates:
             np.zeros(FLOW_SLOTS, SIGHTING),
             np.zeros(LEAD_SLOTS, SIGHTING),
         )
+
+    def claim_memory(self) -> None:
+        claim(*self._tables[-2:])
 
     def mark(self, flows: f.Flows, count: int, coverage: Coverage) -> None:
         """Set DUPLICATE on the flows that must not be counted."""

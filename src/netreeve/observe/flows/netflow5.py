@@ -26,6 +26,6 @@ def read_netflow5(data: Array, at: int, end: int, flows: f.Flows, row: int, disc
         flows[f.SPORT, row], flows[f.DPORT, row] = u16(data, record + 32), u16(data, record + 34)
         flows[f.TCP_FLAGS, row], flows[f.PROTO, row] = u8(data, record + 37), u8(data, record + 38)
         flows[f.SAMPLING, row] = u16(data, at + 22) & 0x3FFF
-        settle_transport(flows, row, True)
         row += 1
+    settle_transport(flows, row - count, row, True)
     return row

@@ -12,7 +12,7 @@ from numba import types
 from netreeve.model.clock import SteadyClock
 from netreeve.model.errors import InputError
 from netreeve.model.kernel import Array, inlined, int64, kernel, mix
-from netreeve.model.memory import fence
+from netreeve.model.memory import claim, fence
 from netreeve.model.prefixes import V4_MAPPED
 from netreeve.model.shedding import sampling_for
 from netreeve.observe.flows import wire as w
@@ -211,7 +211,7 @@ class Receiver:
         _receive.compile(tuple(map(numba.typeof, cls([])._arguments())))  # type: ignore[attr-defined]
 
     def start(self) -> None:
-        self._data[::4096] = self._table[::64] = 0  # no page faults later
+        claim(self._data, self._table)
         self._thread = threading.Thread(target=_receive, args=self._arguments(), name="receiver", daemon=True)
         self._thread.start()
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from netreeve.model import flows as f
-from netreeve.model.kernel import Array, Record, inlined, int64, kernel, uint64
+from netreeve.model.kernel import Array, Record, inlined, int64, kernel
 from netreeve.model.prefixes import V4_MAPPED
 from netreeve.model.protocols import ICMP, ICMP6, UDP
 from netreeve.observe.flows.headers import ETHERNET, RAW, read_packet
@@ -39,15 +39,14 @@ PLAN = np.dtype(
 
 
 @inlined
-def settle_transport(flows: f.Flows, index: int, guess_fragments: bool) -> None:
+def settle_transport(flows: f.Flows, first: int, last: int, guess_fragments: bool) -> None:
     """Apply the conventions of flow exporters: ICMP types travel as ports, and later fragments have ports of 0."""
-    row = uint64(index)
-    proto = flows[f.PROTO, row]
-    if proto == ICMP or proto == ICMP6:
-        if flows[f.ICMP_TYPE, row] == 0:
-            flows[f.ICMP_TYPE, row] = (flows[f.DPORT, row] | flows[f.SPORT, row]) >> 8 & 255
-    elif guess_fragments and proto == UDP and flows[f.SPORT, row] == 0 and flows[f.DPORT, row] == 0:
-        flows[f.MARKS, row] |= f.FRAGMENT
+    protos, sports, dports = flows[f.PROTO, first:last], flows[f.SPORT, first:last], flows[f.DPORT, first:last]
+    kinds, marks = flows[f.ICMP_TYPE, first:last], flows[f.MARKS, first:last]
+    for i in range(last - first):  # without branches, which mixed traffic would mispredict
+        proto, ports = protos[i], sports[i] | dports[i]
+        kinds[i] |= (ports >> 8 & 255) * (((proto == ICMP) | (proto == ICMP6)) & (kinds[i] == 0))
+        marks[i] |= f.FRAGMENT * (guess_fragments & (proto == UDP) & (ports == 0))
 
 
 @inlined
@@ -84,11 +83,15 @@ def _read_column(
     elif operation == HIGH_BYTE:
         for i in range(count):
             out[i] |= u8(data, at + i * stride)
-    elif operation == MARK_IF_SET or operation == MARK_DROPPED:
-        for i in range(count):
-            value = unsigned(data, at + i * stride, width)
-            if (value >> 6 & 3 == 2) if operation == MARK_DROPPED else (value != 0):
-                flows[f.MARKS, first + i] |= 1 << column
+    elif operation == MARK_DROPPED:
+        marks = flows[f.MARKS, first : first + count]
+        for i in range(count if width else 0):
+            marks[i] |= (u8(data, at + width - 1 + i * stride) >> 6 == 2) << column
+    elif operation == MARK_IF_SET:
+        marks = flows[f.MARKS, first : first + count]
+        for byte in range(at, at + width):
+            for i in range(count):
+                marks[i] |= (u8(data, byte + i * stride) != 0) << column
     elif operation == FRAME or operation == IP_PACKET:
         for i in range(count):
             place = at + i * stride
@@ -196,6 +199,5 @@ def read_records(
             if plan.marks & f.NO_BYTES:
                 flows[f.PACKETS, row], flows[f.BYTES, row] = 1, length
     else:
-        for row in range(first, last):
-            settle_transport(flows, row, plan.guess_fragments)
+        settle_transport(flows, first, last, plan.guess_fragments)
     return last

@@ -38,7 +38,7 @@ def _read_parsed_header(data: Array, at: int, v6: bool, flows: f.Flows, row: int
     flows[f.SPORT, row], flows[f.DPORT, row] = u32(data, at), u32(data, at + 4)
     flows[f.TCP_FLAGS, row] = u32(data, at + 8) if flows[f.PROTO, row] == TCP else 0
     flows[f.MARKS, row] &= ~(f.NO_ADDRESSES | f.NO_PROTO | f.NO_PORTS)
-    settle_transport(flows, row, True)
+    settle_transport(flows, row, row + 1, True)
 
 
 @inlined
