@@ -189,3 +189,47 @@ def test_a_table_larger_than_memory_is_sorted_through_runs(monkeypatch):
     back = np.concatenate(list(ordering.sort(np.split(flows, 32, axis=1))), axis=1)
     assert (np.diff(back[f.ARRIVAL]) >= 0).all()
     assert (back[:, np.argsort(back[f.BYTES])] == flows).all()
+
+
+def on_any(link, sightings):
+    """What `tcpdump -i any` writes of (time, interface, outgoing, Ethernet frame)."""
+
+    def cooked(interface, outgoing):
+        if link == 113:
+            return struct.pack("!3H8xH", 4 * outgoing, 1, 6, 0x800)
+        return struct.pack("!H2xIH2B8x", 0x800, interface, 1, 4 * outgoing, 6)
+
+    content = pcap((time, cooked(interface, outgoing) + frame[14:]) for time, interface, outgoing, frame in sightings)
+    return content[:20] + struct.pack("<I", link) + content[24:]
+
+
+@pytest.mark.parametrize("link", [113, 276])
+def test_an_export_that_passes_a_port_a_bridge_and_a_container_counts_once(read, link):
+    def passing(time, frame):
+        rewritten = (
+            frame[:22] + b"\x3f" + frame[23:30] + bytes([172, 17, 0, 2]) + frame[34:36] + b"\x27\x0b" + frame[38:]
+        )
+        return (time, 2, False, frame), (time, 3, False, frame), (time + 40, 4, True, rewritten)
+
+    content = on_any(link, (seen for datagram in in_udp(DATAGRAMS) for seen in passing(*datagram)))
+    assert np.array_equal(read(content), read(CAPTURE))
+
+
+@pytest.mark.parametrize("link", [113, 276])
+def test_a_flood_of_equal_packets_on_two_interfaces_keeps_its_rate(read, link):
+    frame = bytes(frames(FLOWS[:, FLOWS[f.SRC_HIGH] == 0], False)[0])
+    sightings = ((START * f.SECOND + 10 * n, interface, False, frame) for n in range(500) for interface in (2, 3))
+    assert read(on_any(link, sightings)).shape[1] == 500
+
+
+def test_a_capture_that_missed_the_exports_says_so(tmp_path):
+    later_fragments = ((time, frame[:20] + b"\0\xb9" + frame[22:]) for time, frame in in_udp(DATAGRAMS))
+    (capture := tmp_path / "capture").write_bytes(pcap(later_fragments))
+    assert "check its filter's ports" in netreeve("analyze", capture, "--protect", "198.51.100.0/24").stderr
+    capture.write_bytes(pcap([]))
+    assert "no flows found" in netreeve("flows", capture).stderr
+
+
+def test_a_message_names_the_column_as_the_file_does(read):
+    with pytest.raises(InputError, match="line 2: Dst Port 'http' is not a whole number"):
+        read("Start,Src IP,Dst IP,Protocol,Dst Port,Packets\n1780000000,192.0.2.1,192.0.2.2,6,http,1\n")

@@ -62,6 +62,8 @@ def analyze(
         raise InputError("; ".join([f"no flows found in {', '.join(map(str, paths))}", *warnings]))
     if not ours:
         warnings.append(f"none of the {detection.flows} flows has a protected address, so nothing was examined")
+        if files.guessed_packets:
+            warnings.append("the capture was read as mirrored packets; if you meant exports, check its filter's ports")
     if engine.turned_away:
         warnings.append("more targets were attacked at once than can be followed; some floods are not listed")
     summary = Input(

@@ -13,6 +13,7 @@ from netreeve.model.errors import InputError
 from netreeve.observe.flows import ordering
 from netreeve.observe.flows import wire as w
 from netreeve.observe.flows.capture import CHUNK, LATEST, PCAP_MAGIC, PCAPNG_MAGIC, Warn, read_frames, read_some
+from netreeve.observe.flows.copies import Copies
 from netreeve.observe.flows.decoder import HOLD_FOR, Decoder
 from netreeve.observe.flows.exporters import ExporterSetting
 from netreeve.observe.flows.unwrap import Unwrapper, holds_exports
@@ -36,6 +37,7 @@ class FlowFiles:
     ) -> None:
         self.decoder = Decoder(exporters, trust_all=True)
         self.warnings: list[str] = []
+        self.guessed_packets = False  # a capture was taken for one of mirrored packets
         self._sampling_rate = sampling_rate
         self._capture_kind, self._day_first, self._progress = capture_kind, day_first, progress
 
@@ -126,10 +128,12 @@ class FlowFiles:
                 yield flows, flows.shape[1]
 
     def _read_capture(self, stream: BinaryIO, warn: Warn) -> Iterator[Batch]:
-        kind, unwrapper = self._capture_kind, Unwrapper()
-        for frames in read_frames(stream, warn):
+        kind, unwrapper, copies = self._capture_kind, Unwrapper(), Copies()
+        for captured in read_frames(stream, warn):
             if kind == "auto":
-                kind = "exports" if holds_exports(frames) else "packets"
+                kind = "exports" if holds_exports(captured) else "packets"
+                self.guessed_packets |= kind == "packets"
+            frames = copies.removed(captured, kind == "exports")
             for datagrams in unwrapper.unwrap(frames) if kind == "exports" else (frames,):
                 yield from self.decoder.decode(datagrams)
 
