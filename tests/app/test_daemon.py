@@ -118,7 +118,7 @@ def test_an_imported_script_gets_fastnetmons_arguments_for_a_blackhole_alone(tmp
     with Running(tmp_path, settings) as daemon:
         daemon.play(NTP, 2)
         daemon.wait("change", state="proposed")
-        assert "no actuator" in daemon.command("block", HOST, "--proto", "udp", status=1)
+        assert "no actuator" in daemon.command("block", HOST, "--proto", "udp", "--rate", "10M", status=1)
         assert "single hosts" in daemon.command("block", "198.51.100.0/24", "--blackhole", status=1)
         assert not (tmp_path / "calls").exists()
         daemon.config.write_text(settings + '[modes]\nddos = "auto"')

@@ -60,6 +60,7 @@ def line(peer="192.0.2.7", user="-", stamp=STAMP, tail=""):
         '{"ts":1760104536.0,"request":{"remote_ip":"10.0.0.1","method":"GET","uri":"/a.PNG?x","headers":{"X-Forwarded-For":["203.0.113.9","192.0.2.7"]}},"status":404}',
         '{"ts":"2025-10-10T13:55:36Z","request":{"remote_addr":"192.0.2.7:99","method":"GET","uri":"/a.PNG"},"status":"404"}',
         '{"Time_Local":"10/Oct/2025:13:55:36 +0000","remote_addr":"192.0.2.7","request":"GET /a.PNG HTTP/2.0","status":"404","ua":"\\x22\\\\x"}',
+        '{"timestamp":1760104536.0,"client_ip":"192.0.2.7","uri":"/a.PNG","status":404.0}',
         b'{"timestamp":1760104536000,"client_ip":"192.0.2.7","uri":"/a.PNG","status":404,"ua":"\xff"}',
     ],
 )

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.daemon import Running, netreeve
 
 from netreeve.decide.clients.identity import doubts
 from netreeve.decide.clients.throttle import Throttle, fair_share
@@ -76,3 +77,32 @@ def test_unknown_and_changed_devices(tmp_path):
     seen.write_text("mac\n02:00:00\n")
     with pytest.raises(InputError, match=r"line 2: .* not a MAC"):
         read_identities(seen)
+
+
+@pytest.mark.parametrize(
+    ("column", "spellings", "other"),
+    [
+        ("band", ["2.4", "2,4 GHz", "2.4ghz", "2.4G", "2400 MHz"], "5 GHz"),
+        ("frequency", ["2412", "2.412 GHz", "2,412 MHz", "2412.0", "2\xa0412"], "2.437"),
+        ("width", ["80", "80 MHz", "80.0"], "160MHz"),
+        ("vendor", ["Müller AG", "MU\u0308LLER\xa0AG", "müller  ag"], "Muller AG"),
+    ],
+)
+def test_spelling_does_not_change_a_device(tmp_path, column, spellings, other):
+    def device(cell):
+        (tmp_path / "table").write_text(f"mac;{column}\n02:00:00:00:00:01;{cell}\n")
+        return read_identities(tmp_path / "table")
+
+    for spelling in spellings:
+        assert not doubts(device(spellings[0]), device(spelling))
+        assert doubts(device(other), device(spelling))
+
+
+def test_a_folder_that_cannot_be_written_is_named_and_leaves_nothing_behind(tmp_path):
+    include = tmp_path / "missing" / "netreeve.conf"
+    with Running(
+        tmp_path, f'[clients.nginx]\ninclude = "{include}"\n[supervisor]\nallow_lasting = ["nginx"]'
+    ) as daemon:
+        assert "cannot write in" in netreeve("check", "--config", daemon.config, "--json").stdout
+        daemon.wait("alert", key="clients:nginx")
+    assert not [alert for alert in daemon.seen("alert") if "left" in alert["message"]]

@@ -80,7 +80,7 @@ def test_every_format_gives_the_same_network(read, text):
         ("NODES 2\nlabel x y\na 0 0\nEDGES 0\nlabel src dest weight bw delay", "announces 2 nodes, but 1 follow"),
         ("2 1 1\n0\n5\n0\n0\n1 3 1 1\n", "line 6: '3' is an unknown node"),
         ('<graphml><graph><node id="a"/><edge source="a" target="b"/></graph></graphml>', "unknown node 'b'"),
-        ("", "no header row"),
+        ("", "the file is empty"),
     ],
 )
 def test_bad_input_names_the_row(read, text, message):

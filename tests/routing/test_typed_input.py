@@ -67,3 +67,13 @@ def test_an_ambiguous_share_is_refused(written, words, message):
     words += ["--demands", str(written("a -> b 1M", "demands"))] * (words[0] != "route")
     with pytest.raises(InputError, match=message):
         CliRunner().invoke(application(), words, catch_exceptions=False)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("", "is empty"), ("\n \n", "is empty"), ("from,to,rate\n", "no demand")])
+def test_a_file_without_demands_is_no_idle_network(written, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_demands(written(text, "demands"), read_topology(written("a -- b")))
+
+
+def test_a_no_break_space_in_a_name_is_a_space(written):
+    assert read_topology(written('a -- "new\xa0york"')).node("New York") == 1

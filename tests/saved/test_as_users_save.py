@@ -169,7 +169,7 @@ def test_protocols_by_any_of_their_names(written):
     ("row", "cause"),
     [
         ("tpc,SF,0", "proto 'tpc' is not a known protocol"),
-        ("tcp,open,0", "connstate 'open' is none of S0"),
+        ("tcp,open,0", "conn_state 'open' is none of S0"),
         ("tcp,SF,bening", "label 'bening' is not a known label"),
         ("tcp,SF,2", "label '2' is not a known label"),
     ],
@@ -200,7 +200,7 @@ def test_a_recorded_state(written):
         return Recording([written("time,router,path,name,oper-status\n" + rows)], Sensors()).readings["value"].to_list()
 
     assert states("UP", "LOWER_LAYER_DOWN", "1", "2") == [1, 0, 1, 0]
-    with pytest.raises(InputError, match="line 3: operstatus 'fine' is not a state"):
+    with pytest.raises(InputError, match="line 3: oper-status 'fine' is not a state"):
         states("up", "fine")
 
 

@@ -134,3 +134,12 @@ def test_credentials_do_not_cross_the_network_in_clear_by_accident(exposed):
     with pytest.raises(InputError, match="in clear"):
         Settings(**exposed)
     assert Settings(**exposed, allow_cleartext=True)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("a,wind,lora", "'lora' is not one of coap"), (",wind,http", "value for `id`")]
+)
+def test_a_refused_device_is_told_what_would_do(tmp_path, row, cause):
+    (table := tmp_path / "devices.csv").write_text(f"id,service,protocol\n{row}\n")
+    with pytest.raises(InputError, match=cause):
+        read_devices(table, ["wind"])

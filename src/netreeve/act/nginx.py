@@ -1,6 +1,7 @@
 """Client limits in an nginx include file."""
 
 import asyncio
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +25,12 @@ class NginxSettings(Struct, frozen=True, forbid_unknown_fields=True):
     reload: Annotated[tuple[str, ...], Meta(min_length=1)] = ("nginx", "-s", "reload")
     status: Literal[0, 429, 503] = 429  # 0 if nginx.conf has its own `limit_req_status` in `http`
 
+    def why_unwritable(self) -> str | None:
+        folder = Path(self.include).parent
+        if os.access(folder, os.W_OK | os.X_OK):
+            return None
+        return f"this user cannot write in {folder}, so nginx cannot be given limits"
+
 
 class Nginx:
     name = "nginx"
@@ -44,6 +51,8 @@ class Nginx:
         present = self._path.read_text(errors="replace") if self._path.exists() else ""
         if present and not present.startswith(HEADER):
             raise ActuatorError(f"{self._path} was not written by netreeve; name a file of its own")
+        if not noted and (problem := self._settings.why_unwritable()):
+            return Outcome({}, problem if limits else None)  # with no note, since nothing can be left behind
         if not limits and not noted:  # nginx holds nothing of ours, and need not even be running
             if present != text:
                 self._put(text)

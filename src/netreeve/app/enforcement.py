@@ -50,7 +50,9 @@ def unenforceable(actuators: Sequence[Actuator], allow_lasting: Sequence[str], c
         return (
             f'{able[0].name} could not end it if netreeve died; to accept that, add "{able[0].name}" to allow_lasting'
         )
-    return f"no actuator can make this {change.kind} and spare exempt traffic" if actuators else "no actuator is set up"
+    if actuators:
+        return f"no actuator can make this {change.kind} and spare exempt traffic"
+    return "no actuator is set up, such as [nftables] with enabled = true"
 
 
 def may_act(actuator: Actuator, allow_lasting: Sequence[str]) -> bool:

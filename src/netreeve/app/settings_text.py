@@ -2,21 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import inspect as kinds
 
+from netreeve.model.declared import described, explained, inner, reached
 from netreeve.model.errors import InputError
 from netreeve.model.toml_files import MOST_DOTS
 
 T = TypeVar("T")
-_described: Callable[[Any], kinds.Type] = cache(kinds.type_info)
 
 
 class SettingError(InputError):
@@ -38,35 +37,24 @@ def at(*path: str | int) -> Iterator[None]:
 def convert(fields: object, kind: type[T], text: str, root: list[str], folder: Path, top: Collection[str] = ()) -> T:
     """`root` is the table's place in `text`, and `top` has the keys that belong above all tables."""
     try:
-        return msgspec.convert(_anchored(fields, _described(kind), folder, root), kind)
+        return msgspec.convert(_anchored(fields, described(kind), folder, root), kind)
     except SettingError as error:
         raise located(text, error.path, str(error)) from None
     except msgspec.ValidationError as error:
-        cause, _, where = str(error).partition(" - at `$")
-        path = root + re.findall(r"[\w-]+", where) + getattr(error.__cause__, "path", [])
+        cause, steps = explained(error, kind)
+        path = root + steps + getattr(error.__cause__, "path", [])
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
             cause = "unknown key"
             if path and unknown[1] in top:
                 cause += "; it belongs above the first table"
-            elif near := get_close_matches(unknown[1][:100].lower(), _keys(_described(kind), path[len(root) :]), 1):
+            elif near := get_close_matches(unknown[1][:100].lower(), _keys(kind, path[len(root) :]), 1):
                 cause += f"; did you mean {near[0]}?"
             path = [*path, unknown[1]]
-        raise located(text, path, cause.replace("Object missing required field", "needs the key")) from None
+        raise located(text, path, cause) from None
 
 
-def _inner(kind: kinds.Type, step: str) -> kinds.Type:
-    """The type of a table's key, or of a list's item."""
-    if isinstance(kind, kinds.UnionType):
-        return _inner(kind.types[0], step)
-    if isinstance(kind, kinds.StructType):
-        return next((field.type for field in kind.fields if field.encode_name == step), kinds.AnyType())
-    return kind.item_type if isinstance(kind, kinds.CollectionType) else kinds.AnyType()
-
-
-def _keys(kind: kinds.Type, path: list[str]) -> list[str]:
-    for step in path:
-        kind = _inner(kind, step)
-    return [field.encode_name for field in getattr(getattr(kind, "types", [kind])[0], "fields", ())]
+def _keys(declared: object, path: list[str]) -> list[str]:
+    return [field.encode_name for field in getattr(reached(declared, path), "fields", ())]
 
 
 def _anchored(value: object, kind: kinds.Type, folder: Path, path: list[str]) -> object:
@@ -74,9 +62,9 @@ def _anchored(value: object, kind: kinds.Type, folder: Path, path: list[str]) ->
     if isinstance(kind, kinds.AnyType):
         return value
     if isinstance(value, dict):
-        return {key: _anchored(item, _inner(kind, key), folder, [*path, key]) for key, item in value.items()}
+        return {key: _anchored(item, inner(kind, key), folder, [*path, key]) for key, item in value.items()}
     if isinstance(value, list):
-        return [_anchored(item, _inner(kind, ""), folder, [*path, str(i)]) for i, item in enumerate(value)]
+        return [_anchored(item, inner(kind, ""), folder, [*path, str(i)]) for i, item in enumerate(value)]
     if not isinstance(value, str):
         return value
     if "\0" in value:

@@ -80,7 +80,9 @@ def _larger(batches: Iterable[f.Flows]) -> Iterator[f.Flows]:
     yield from [np.concatenate(held, axis=1)] if held else []
 
 
-def write_flows(batches: Iterable[f.Flows], as_json: bool, out: BinaryIO) -> None:
+def write_flows(batches: Iterable[f.Flows], as_json: bool, out: BinaryIO) -> int:
+    """Returns how many there were."""
+    written = 0
     for number, flows in enumerate(_larger(batches)):
         frame, text = _frame(flows), io.BytesIO()
         if as_json:
@@ -94,4 +96,6 @@ def write_flows(batches: Iterable[f.Flows], as_json: bool, out: BinaryIO) -> Non
                 text, include_header=False, quote_style="never"
             )
         out.write(text.getbuffer())
+        written += len(frame)
     out.flush()
+    return written

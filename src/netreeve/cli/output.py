@@ -45,6 +45,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent:
 def write_new(path: Path, content: bytes) -> None:
     """Never over an existing file. Only the owner can read it, since settings come to hold secrets."""
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as out:
             out.write(content)
     except OSError as error:

@@ -86,8 +86,8 @@ def event_text(event: dict[str, Any]) -> str:
             details = "; ".join(filter(None, [effect, event["verdict"] and f"verdict: {event['verdict']}", rule.note]))
             return f"{rule.id}  {rule.state}: {rule_text(rule)} ({details})"
         case "change":
-            details = event["note"] or event["verdict"] or "in force"
-            return f"{event['id']}  {event['state']}: {event['text']} ({details})"
+            details = event["note"] or event["verdict"]
+            return f"{event['id']}  {event['state']}: {event['text']}" + f" ({details})" * bool(details)
         case "surge":
             size = f"{packets(event['peak_pps'])} {event['direction']}"
             return f"surge at {event['target']}: {size}, with nothing wrong in its shape"

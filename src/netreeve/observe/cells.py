@@ -51,7 +51,7 @@ def decimals(piece: Piece, cells: pl.Series) -> pl.Series:
     values = cells.cast(pl.Float64, strict=False)
     if cells.dtype == pl.String and values.null_count() > cells.null_count():
         if piece.separator != ";":
-            piece.refuse(cells.str.contains(r"^[1-9]\d{0,2},\d{3}$"), cells, "is ambiguous; use a decimal point")
+            piece.refuse(cells.str.contains(r"^[1-9]\d{0,2},\d{3}$"), cells, "is ambiguous; write it like 1500 or 1.5")
         text = cells.str.replace_all(r"[ '\u{a0}\u{202f}]", "")
         comma_last = text.str.contains(r"^[^,]*,\d*$").fill_null(False)
         as_comma = text.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)

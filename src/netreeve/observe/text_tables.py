@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -37,6 +37,7 @@ class Piece(NamedTuple):
     """Some rows, with plain column names and a LINE column. Text cells are trimmed, and null where blank."""
 
     rows: pl.DataFrame
+    headers: Mapping[str, str]  # by plain name: as the file spells it
     unit: str = "line"
     separator: str = ""
 
@@ -45,7 +46,8 @@ class Piece(NamedTuple):
         if wrong.any():
             row = int(wrong.arg_true()[0])
             shown = "is empty" if cells[row] is None else f"{str(cells[row])[:60]!r} {cause}"
-            raise InputError(f"{self.unit} {self.rows[LINE][row]}: {cells.name} {shown}")
+            header = " ".join(self.headers.get(cells.name, cells.name).split())[:60]
+            raise InputError(f"{self.unit} {self.rows[LINE][row]}: {header} {shown}")
 
 
 def plain(name: str) -> str:
@@ -86,7 +88,7 @@ def read_pieces(
         yield from _parquet(stream, wish)
         return
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-    best: set[str] = set()
+    best, is_empty = set[str](), True
     for number in range(1, MAX_TITLE_LINES + 1):
         line = _checked(text.readline(MAX_LINE + 1), number).removeprefix("#fields\t")  # Zeek's header
         if "\0" in line:
@@ -101,9 +103,12 @@ def read_pieces(
                 raise InputError(f"line {number}: more than {MOST_COLUMNS} columns")
             names = [plain(name) for name in cells]
             if lacking(set(names)) is None:
-                yield from _csv(text, names, separator, number + 1, wish)
+                yield from _csv(text, cells, separator, number + 1, wish)
                 return
             best = max(best, {name for name in names if wanted is None or name in wanted}, key=len)
+        is_empty = is_empty and not line.strip()
+    if is_empty and not text.read(1):
+        raise InputError("the file is empty")
     raise InputError(f"no header row in the first {MAX_TITLE_LINES} lines has {lacking(best)}")
 
 
@@ -198,7 +203,8 @@ def _no_rows(separator: str) -> str:
     )
 
 
-def _csv(text: TextIO, names: list[str], separator: str, first: int, wish: _Wish) -> Iterator[Piece]:
+def _csv(text: TextIO, headers: list[str], separator: str, first: int, wish: _Wish) -> Iterator[Piece]:
+    names, spelled = [plain(name) for name in headers], wish.choose(headers)
     labels: dict[str, None] = {}
     for position, name in enumerate(names):
         labels[next(n for n in (name, f"unnamed{position}", f"_{position}") if n and n not in labels)] = None
@@ -226,7 +232,7 @@ def _csv(text: TextIO, names: list[str], separator: str, first: int, wish: _Wish
         if surplus.any():
             raise InputError(f"line {rows.filter(surplus)[LINE][0]}: more cells than the header has names")
         rows = _tidy(rows.drop("_surplus"), wish.named)
-        yield Piece(rows if pl.Int64 in rows.dtypes else rows.filter(~repeated_header), separator=separator)
+        yield Piece(rows if pl.Int64 in rows.dtypes else rows.filter(~repeated_header), spelled, separator=separator)
 
 
 def _with_integers(read: Callable[..., pl.DataFrame], names: list[str]) -> pl.DataFrame:
@@ -256,7 +262,7 @@ def _json_lines(text: TextIO, start: str, first: int, wish: _Wish) -> Iterator[P
         for at in range(0, len(objects), step):
             part = objects[at : at + step]
             columns = {key: _column([entry.get(name) for entry in part]) for key, name in chosen.items()}
-            yield Piece(_tidy(pl.DataFrame({LINE: numbers[at : at + step], **columns}), wish.named))
+            yield Piece(_tidy(pl.DataFrame({LINE: numbers[at : at + step], **columns}), wish.named), chosen)
 
 
 def _lenient_object(line: str, number: int) -> dict[str, Any]:
@@ -302,6 +308,6 @@ def _parquet(stream: BinaryIO, wish: _Wish) -> Iterator[Piece]:
             for first in range(0, table.select(pl.len()).collect().item(), step):
                 if (rows := table.slice(first, step).collect()).is_empty():
                     raise InputError(f"damaged Parquet file: it ends after {first} rows")
-                yield Piece(_tidy(rows.with_row_index(LINE, first + 1), wish.named), "row")
+                yield Piece(_tidy(rows.with_row_index(LINE, first + 1), wish.named), chosen, "row")
         except FAILURES as error:
             raise InputError(f"damaged Parquet file: {str(error).partition(chr(10))[0][:200]}") from None

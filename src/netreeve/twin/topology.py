@@ -19,7 +19,7 @@ MOST_NODES, MOST_LINKS = 1_000_000, 4_000_000
 
 
 def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 class LinkMeasurement(NamedTuple):
@@ -69,10 +69,10 @@ class Topology:
         return dict(found)
 
     def find(self, name: str) -> int | None:
-        """Letter case matters only where two nodes differ in nothing else."""
+        """Letter case and kinds of space matter only where two nodes differ in nothing else."""
         if name in self.positions:
             return self.positions[name]
-        alike = self._folded.get(_fold(name.strip()), set())
+        alike = self._folded.get(_fold(name), set())
         return next(iter(alike)) if len(alike) == 1 else None
 
     def node(self, name: str) -> int:

@@ -108,6 +108,8 @@ class Clients(Part):
             self._keep_load(rows)
             self._propose(now)
             self._report_input(len(rows))
+            if nginx := self._settings.nginx:
+                self._host.alert("clients:nginx", nginx.why_unwritable())
 
     def _observe(self, now: float, first: bool = False) -> r.Requests:
         """Returns the requests that make up the load, of which a log's backlog is no part."""
@@ -266,6 +268,8 @@ class Clients(Part):
             found.append("those behind a proxy can be held back only by [clients.nginx]")
         if not servers and not settings.nginx:
             found.append("nothing can hold them back: add [clients.nginx], or a [[protect]] table for the servers")
+        if settings.nginx and (problem := settings.nginx.why_unwritable()):
+            found.append(problem)
         if len(servers) > MOST_SERVERS:
             found.append(f"filters guard only the first {MOST_SERVERS} prefixes; name them in `servers`")
         if settings.identity:

@@ -135,11 +135,10 @@ def flows(files: Files, as_json: Json = False, holds: Capture = Holds.auto, day_
     from netreeve.observe.flows.files import FlowFiles
 
     reader = FlowFiles((), holds.value, day_first)
-    write_flows(
-        (flows[:, :count] for path in files for flows, count in reader.as_written(path)), as_json, sys.stdout.buffer
-    )
+    batches = (flows[:, :count] for path in files for flows, count in reader.as_written(path))
+    written = write_flows(batches, as_json, sys.stdout.buffer)
     reader.finish()
-    for warning in reader.warnings:
+    for warning in reader.warnings + ["no flows found"] * (not written):
         warn(warning)
 
 

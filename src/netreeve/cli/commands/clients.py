@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from netreeve.cli.output import Config, Json, print_json, print_table, warn
+from netreeve.model.declared import explained
 from netreeve.model.errors import InputError
 from netreeve.model.units import moment
 
@@ -53,7 +54,8 @@ def clients(
     try:
         settings = msgspec.convert(fields, Settings)
     except msgspec.ValidationError as error:
-        raise InputError(str(error)) from None
+        cause, path = explained(error, Settings)
+        raise InputError(": ".join([*path[:1], cause])) from None
     report = judge_logs(logs, settings)
     for text in report.warnings:
         warn(text)

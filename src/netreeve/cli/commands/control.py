@@ -207,9 +207,7 @@ def block(
     icmp_type: Numbers = None,
     flags: Annotated[str | None, typer.Option(metavar="syn,!ack", help="TCP flags that are set, or clear.")] = None,
     fragments: Annotated[bool, typer.Option("--fragments", help="Only fragments after the first.")] = False,
-    rate: Annotated[
-        float | None, typer.Option(min=0, max=1e15, metavar="BIT/S", help="Limit, and do not discard.")
-    ] = None,
+    rate: Annotated[str | None, typer.Option(metavar="BIT/S", help="Limit to a rate such as 10M.")] = None,
     blackhole: Annotated[bool, typer.Option("--blackhole", help="Blackhole the address.")] = False,
     divert: Annotated[bool, typer.Option("--divert", help="Divert the prefix to the scrubber.")] = False,
     minutes: Annotated[float, typer.Option(help="How long it lasts.")] = 60,
@@ -221,6 +219,7 @@ def block(
     """Order a filter, blackhole or diversion by hand, in any mode. The safety rules still apply."""
     from netreeve.model.prefixes import parse_prefix
     from netreeve.model.protocols import flag_bits, protocol_number
+    from netreeve.twin.quantities import quantity
 
     words = flags.lower().split(",") if flags is not None else []
     present, absent = [w for w in words if w[:1] != "!"], [w[1:] for w in words if w[:1] == "!"]
@@ -233,7 +232,7 @@ def block(
     }  # fmt: skip
     change: dict[str, object] = {"kind": "filter", "match": match}
     if rate is not None:
-        change |= {"action": "rate-limit", "rate_bps": round(rate)}
+        change |= {"action": "rate-limit", "rate_bps": round(quantity("rate", rate))}
     if blackhole or divert:
         if (blackhole and divert) or rate is not None or [key for key, value in match.items() if value] != ["dst"]:
             raise typer.BadParameter("--blackhole and --divert each take a prefix and no other condition")

@@ -75,12 +75,14 @@ def questions(config: Config = None, state: State = None, as_json: Json = False)
 @routers.command()
 def answer(
     identifier: Annotated[str, typer.Argument(metavar="ID")],
-    attack: Annotated[bool, typer.Option("--attack/--normal")],
+    attack: Annotated[bool | None, typer.Option("--attack/--normal", help="One of the two is required.")] = None,
     config: Config = None,
     state: State = None,
     as_json: Json = False,
 ) -> None:
     """Answer a question."""
+    if attack is None:
+        raise typer.BadParameter("say what it was, with --attack or --normal")
     _print_routers(_call(config, state, "POST", "questions", identifier, body={"attack": attack}), as_json)
 
 

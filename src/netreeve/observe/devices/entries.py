@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from netreeve.model.declared import explained
 from netreeve.model.devices import Device
 from netreeve.model.errors import InputError
 
@@ -23,9 +24,10 @@ def device_from(fields: dict[str, Any], services: Collection[str]) -> Device:
     try:
         return msgspec.convert(given | {"service": service}, Device)
     except msgspec.ValidationError as error:
-        if "$.id" in str(error):
+        cause, path = explained(error, Device)
+        if path == ["id"]:
             raise InputError("an id has 1 to 64 letters, digits and _.:-, and starts with a letter or digit") from None
-        raise InputError(str(error).replace("`$.", "`")) from None
+        raise InputError(": ".join([*path, cause.replace("needs the key", "needs a value for")])) from None
 
 
 def _class(text: str) -> str:

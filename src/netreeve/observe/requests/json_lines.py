@@ -72,6 +72,7 @@ def _values(line: bytes) -> tuple[object, ...]:
     if not isinstance(target, str):
         raise ValueError("no request")
     asked = f"{method or 'GET'} {target}" if target[:1] == "/" else target
+    status = int(status) if isinstance(status, float) and status.is_integer() else status  # as pandas writes it
     return peer, time, status, referer or "-" * (layout[3] in entry), forwarded, asked, agent
 
 

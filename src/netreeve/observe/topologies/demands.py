@@ -39,6 +39,8 @@ def _checked(
     topology: Topology, lines: list[int], sources: list[str], targets: list[str], rates: list[str], scale: float
 ) -> Demands:
     """The plain case is read in bulk; only the other cells are read one by one."""
+    if not lines:
+        raise InputError("it lists no demand")
     known = {name: -1 if (node := topology.find(name)) is None else node for name in {*sources, *targets}}
     source, target = (np.fromiter(map(known.__getitem__, ends), np.int64, len(ends)) for ends in (sources, targets))
     rate = np.fromiter(map(number_or_nan, rates), float, len(rates)) * scale
@@ -72,9 +74,7 @@ def _hand_written(text: str, topology: Topology) -> Demands:
                 raise InputError(f"line {number}: expected `A -> B RATE`, or `A -- B RATE` for both ways")
             rate = " ".join(words[3:]).removeprefix("rate=")
             rows += [(number, words[0], words[2], rate), (number, words[2], words[0], rate)][: 1 + ARROWS[words[1]]]
-    if not rows:
-        raise InputError("it lists no demand")
-    lines, sources, targets, rates = map(list, zip(*rows, strict=True))
+    lines, sources, targets, rates = map(list, zip(*rows, strict=True)) if rows else ([], [], [], [])
     return _checked(topology, lines, sources, targets, rates, 1.0)
 
 
