@@ -5,6 +5,7 @@ import contextlib
 import json
 import sqlite3
 import time
+from random import Random
 from types import SimpleNamespace
 
 import aiocoap
@@ -13,6 +14,7 @@ from support.iot import call
 
 from netreeve.app.iot.gateway import Gateway
 from netreeve.app.iot.settings import Settings
+from netreeve.app.iot.views import Selection, Views
 from netreeve.decide.services.queue import BATCH, ClassQueue
 from netreeve.links import coap, device_http
 from netreeve.links.devices import stored
@@ -143,3 +145,24 @@ def test_a_refused_device_is_told_what_would_do(tmp_path, row, cause):
     (table := tmp_path / "devices.csv").write_text(f"id,service,protocol\n{row}\n")
     with pytest.raises(InputError, match=cause):
         read_devices(table, ["wind"])
+
+
+def test_pages_of_devices_follow_every_change_and_keep_tenants_apart(tmp_path):
+    tenants, random = {"wind": "north", "solar": "north", "transport": "south"}, Random(1)
+    meters = {
+        name: SimpleNamespace(service=SimpleNamespace(tenant=tenant), silent_for=lambda *_: None, batteries={})
+        for name, tenant in tenants.items()
+    }
+    with contextlib.closing(Register(tmp_path)) as register:
+        views = Views(register, None, meters)
+        for _ in range(60):
+            register.add([Device(f"d{random.randrange(30)}", random.choice([*tenants, "former"]), "http")])
+            if random.random() < 0.2:
+                register.remove(random.choice(list(register.devices)))
+            for tenant in (None, "north", "south"):
+                own = sorted(d.id for d in register.devices.values() if tenant in (None, tenants.get(d.service, "")))
+                listed = [""]
+                while page := views.devices(Selection(after=listed[-1], limit=4), tenant):
+                    listed += [view.device.id for view in page]
+                assert listed[1:] == own
+                assert len(views.devices(Selection(device="d7"), tenant)) == ("d7" in own)

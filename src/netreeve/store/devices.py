@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import sqlite3
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,6 +56,7 @@ class Register:
         self.revision = 0
         self._by_token: dict[bytes, Device] = {}
         self._hashes: dict[str, bytes] = {}
+        self._sorted: dict[str | None, tuple[int, list[str]]] = {}  # by service: the revision, and its ids
         decode = msgspec.json.Decoder(Device).decode
         for body, token_hash in self._database.execute("SELECT body, token_hash FROM devices"):
             self._remember(decode(body), token_hash)
@@ -68,6 +70,13 @@ class Register:
 
     def tenant_with(self, token: bytes) -> str | None:
         return self._tenants.get(_hash(token))
+
+    def page(self, service: str | None, after: str, most: int) -> list[str]:
+        """Ids in order, of one service or of all."""
+        if self._sorted.get(service, (None,))[0] != self.revision:
+            self._sorted[service] = self.revision, sorted(self.devices if service is None else self.by_service[service])
+        ids = self._sorted[service][1]
+        return ids[(first := bisect_right(ids, after)) : first + most]
 
     def psk(self, device_id: str) -> str | None:
         row = self._database.execute("SELECT psk FROM devices WHERE id = ?", (device_id,)).fetchone()

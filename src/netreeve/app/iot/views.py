@@ -1,9 +1,8 @@
 """What the operator, or one tenant, may see of readings, devices and services."""
 
-import heapq
 import math
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
@@ -97,13 +96,14 @@ class Views:
     def devices(self, selection: Selection, tenant: str | None = None) -> list[DeviceView]:
         everything = tenant is None and selection.service is None  # with those whose service has left the settings
         visible, known, now = self._visible(selection, tenant), self._register.devices, time.monotonic()
-        ids = known.keys() & {selection.device} if selection.device else known.keys()
-        groups: list[Set[str]] = [ids] if everything else [self._register.by_service[name].keys() for name in visible]
         if selection.device:
-            groups = [group & ids for group in groups]
-        chosen = (i for group in groups for i in group if i > selection.after)
+            one = known.get(selection.device)
+            ids = [one.id] if one and (everything or one.service in visible) and one.id > selection.after else []
+        else:
+            services: list[str | None] = [None] if everything else [*visible]
+            ids = sorted(i for name in services for i in self._register.page(name, selection.after, selection.limit))
         views = []
-        for device in map(known.__getitem__, heapq.nsmallest(selection.limit, chosen)):
+        for device in map(known.__getitem__, ids[: selection.limit]):
             meter = self._meters.get(device.service)
             silence = meter.silent_for(device.id, now) if meter else None
             battery = meter.batteries.get(device.id) if meter else None
