@@ -52,6 +52,8 @@ def seeds():
         carried = list(in_udp(timed(datagrams)))
         files.append(pcap(carried) if len(files) % 2 else pcapng(carried))
         files += [b"".join(datagrams)] * datagrams[0].startswith(b"\0\12")
+    bridged = [(time, struct.pack("!H2xI12x", 0x800, port) + frame[14:]) for time, frame in carried for port in (2, 3)]
+    files.append(pcapng(bridged, link=276))
     files.append(pcap((time, piece) for time, frame in carried for piece in fragments(frame)))
     yield from (PLAIN + file for file in files)
     yield from (ZIPPED + files[0], ZIPPED_AND_CUT + files[1], PLAIN + gzip.compress(files[-1], mtime=0))
