@@ -84,7 +84,7 @@ def test_unknown_and_changed_devices(tmp_path):
     [
         ("band", ["2.4", "2,4 GHz", "2.4ghz", "2.4G", "2400 MHz"], "5 GHz"),
         ("frequency", ["2412", "2.412 GHz", "2,412 MHz", "2412.0", "2\xa0412"], "2.437"),
-        ("width", ["80", "80 MHz", "80.0"], "160MHz"),
+        ("width", ["80", "80 MHz", "80.0", "8e+01"], "160MHz"),
         ("vendor", ["Müller AG", "MU\u0308LLER\xa0AG", "müller  ag"], "Muller AG"),
     ],
 )

@@ -286,3 +286,18 @@ def test_a_length_that_was_only_guessed_narrows_no_rule(column, mark):
     flows[column], flows[f.MARKS] = 0, mark
     [incident] = replay(flows)[1]
     assert share_hit(incident.rules, FLOODS["ntp-amplification"]) == 1
+
+
+def test_an_icmpv6_flood_is_told_from_packet_too_big_by_its_type():
+    too_big, echo = ((1, 1280, 1280, 2),), ((1, 1280, 1280, 128),)
+    service, attack = Stream(HOST6, 58, 0, 0, 3000, too_big), flood(58, 0, 0, echo, host=HOST6)
+    [incident] = replay(sample([*everyday(HOST6), service, attack], START, 0, ONSET + 10, 500))[1]
+    assert [rule.match.icmp_type for rule in incident.rules] == [((128, 128),)]
+    assert (share_hit(incident.rules, attack), share_hit(incident.rules, service)) == (1, 0)
+
+
+@pytest.mark.parametrize(("host", "proto"), [(HOST, 58), (HOST6, 1)])
+def test_the_other_familys_icmp_is_stopped_by_its_number(host, proto):
+    attack = flood(proto, 0, 0, ((1, 1280, 1280, 8),), host=host)
+    [incident] = replay(sample([*everyday(host), attack], START, 0, ONSET + 10, 500))[1]
+    assert share_hit(incident.rules, attack) > 0.95

@@ -82,7 +82,9 @@ class Search:
         # Conditions drawn from just the packets that it catches can be tighter.
         base = Match(proto=best.match.proto, fragment=best.match.fragment)
         tighter = self._best_within(base, (matched(best.match, self._flood) > 0) & (left > 0), left, lost, tier)
-        match = tighter.match if tighter and tighter.score > best.score else best.match
+        return self._aimed(tighter.match if tighter and tighter.score > best.score else best.match)
+
+    def _aimed(self, match: Match) -> Match:
         return replace(match, **{self._near: str(self._normal.target)})
 
     def _strata(self, left: Array) -> Iterator[tuple[Match, Array]]:
@@ -118,8 +120,8 @@ class Search:
             ]
         if proto == TCP:
             halves[1].append(conditions.flags(flood, weights))
-        if proto in (ICMP, ICMP6):
-            halves[0].append(conditions.icmp_types(flood, weights))
+        if proto == (ICMP if self._normal.target.version == 4 else ICMP6):  # whose type is meant depends on the address
+            halves[0].append([c._replace(match=self._aimed(c.match)) for c in conditions.icmp_types(flood, weights)])
         return [[[ANYTHING, *choices] for choices in half] or [[ANYTHING]] for half in halves]
 
     def _best_within(self, base: Match, rows: Array, left: Array, lost: Array, tier: int | None) -> Candidate | None:

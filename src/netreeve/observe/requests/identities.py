@@ -51,7 +51,7 @@ def _plain_number(value: str) -> str:
     """2,412 is 2412 MHz or 2.412 GHz, which is the same frequency. No other attribute has three decimals."""
     if re.fullmatch(r"[1-9]\d{0,2}[.,' ]\d{3}", value) and not value.endswith((".000", ",000")):
         return re.sub(r"\D", "", value)
-    is_number = re.fullmatch(r"\d{1,9}([.,]\d+(e\+\d\d)?)?", value)
+    is_number = re.fullmatch(r"\d{1,9}([.,]\d+)?(e\+\d\d)?", value)
     return f"{float(value.replace(',', '.')):.12g}" if is_number else value
 
 
