@@ -112,7 +112,7 @@ def test_missing_columns_and_infinity(tmp_path, command, flows, model):
     )
     with pytest.raises(InputError, match="a packet count"):
         command("learn", "predict", written(tmp_path, table(rows, without=["Total Fwd Packets"])), "--model", model)
-    with pytest.raises(InputError, match="line 2: totalfwdpackets 'many'"):
+    with pytest.raises(InputError, match="line 2: Total Fwd Packets 'many'"):
         command(
             "learn", "predict", written(tmp_path, table([rows[0] | {" Total Fwd Packets": "many"}])), "--model", model
         )
@@ -145,7 +145,7 @@ def test_labels_as_people_write_them(tmp_path, flows):
     floods = ["TFTP", "NTP", "NetBIOS", "abnormal", "Y", "1"]
     assert labels(*({"Label": word} for word in [*normal, "unknown", "", *floods])) == [0] * 7 + [1] * 6
     assert labels({"type": "IPv4", "Label": 0}, {"type": "IPv4", "Label": 1}) == [0, 1]
-    with pytest.raises(InputError, match="line 3: label '-1' could mean normal or attack"):
+    with pytest.raises(InputError, match="line 3: Label '-1' could mean normal or attack"):
         labels({"Label": 1}, {"Label": -1})
     with pytest.raises(InputError, match="cannot be kept"):
         labels({"Label": 1}, keep=["Label"])
@@ -158,7 +158,7 @@ def test_counts_are_whole_and_may_be_grouped(tmp_path, flows):
 
     assert [payload(cell) for cell in ("2.163", "2,163", "2 163", "2163.0")] == [2163] * 4
     for cell in ("-5", "0.25"):
-        with pytest.raises(InputError, match=f"line 2: srcbytes '{cell}'"):
+        with pytest.raises(InputError, match=f"line 2: src_bytes '{cell}'"):
             payload(cell)
 
 
