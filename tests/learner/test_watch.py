@@ -210,3 +210,11 @@ def test_recorded_faults_and_added_floods(data, run, fault):
     bursts, watch = recording.bursts()["leaf4"], Watch(SENSORS, 10, Plan("forest"))
     number = next(number for number in play(watch, bursts) if watch.samples == 45)
     assert samples_to_flag(watch, bursts[number + 1 :], Flood(), 3)[1]
+
+
+@pytest.mark.parametrize("seed", [126, 241])  # with these, as with about one in 90, the first new model loses
+def test_a_dismissal_outlasts_an_unlucky_training(router, seed):
+    assert router.run(3, flood=500e3)
+    router.watch.tell(router.watch.last_flood, attack=False)
+    work = router.watch.homework()
+    assert study(work._replace(plan=work.plan._replace(seed=seed))).better

@@ -19,6 +19,7 @@ from netreeve.twin.counters import IN_PACKETS, OUT_PACKETS, Frame, RouterCounter
 
 WARM_UP, WINDOW, CALM, BETWEEN_TRAININGS, MOST_ANSWERS = 18, 60, 3, 30, 200  # in samples
 SWELL, LEAST_LOSS, LOSS_REMEMBERED, LONGEST_FLOOD = 0.03, 0.08, 6 * 3600.0, 6 * 3600.0
+DRAWS = 3
 DRIFT = np.log([1.5, 1.2, 2.0])  # in packets, their size and their noise
 
 
@@ -48,10 +49,20 @@ class Homework(NamedTuple):
 
 
 def study(work: Homework) -> Renewal:
+    """One unlucky draw must not leave a model running that the operator has contradicted."""
+    model, answers = work.model, work.answers
+    contradicted = model is not None and ((model.score(answers) > model.card.threshold) != answers.labels).any()
+    for draw in range(DRAWS if contradicted else 1):
+        if (renewal := _study_once(work, work.plan._replace(seed=work.plan.seed + 1000 * draw))).better:
+            break
+    return renewal
+
+
+def _study_once(work: Homework, plan: Plan) -> Renewal:
     """The baseline set is made anew, so the old model has seen none of its rows."""
-    rows = joined([baseline_set(work.quiet, work.sensors, work.answers, work.plan.seed), work.answers])
+    rows = joined([baseline_set(work.quiet, work.sensors, work.answers, plan.seed), work.answers])
     rows = rows.only([name for name, varies in zip(rows.names, np.ptp(rows.values, axis=0) > 0, strict=True) if varies])
-    return renew(Lesson(work.model, rows, rows[:0], work.recent, work.plan))
+    return renew(Lesson(work.model, rows, rows[:0], work.recent, plan))
 
 
 class Watch:
