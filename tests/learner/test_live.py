@@ -27,10 +27,9 @@ def valid(folder, data, kind):
 
 def test_a_flood_from_counters_to_evidence_feedback_and_rollback(tmp_path):
     require("openssl")
-    (tmp_path / "password").write_text("sesame")
     with Target(tmp_path) as target:
-        text = f"""[[protect]]\nprefix = "198.51.100.0/24"\n[learner]\ninterval = 0.1\nmethod = "forest"\n[[learner.router]]\nname = "edge"
-            protocol = "gnmi"\nhost = "127.0.0.1"\nport = {target.port}\nca_file = "{target.certificate}"\npassword_file = "{tmp_path}/password" """
+        text = '[[protect]]\nprefix = "198.51.100.0/24"\n[learner]\ninterval = 0.1\nmethod = "forest"'
+        text += target.table(tmp_path)
         with Running(tmp_path, text) as daemon:
             daemon.wait("model", 90, why="start", replaced=True)
             target.flood = {"eth1": 50_000}

@@ -50,7 +50,7 @@ def convert(fields: object, kind: type[T], text: str, root: list[str], folder: P
             elif near := get_close_matches(unknown[1][:100].lower(), _keys(kind, path[len(root) :]), 1):
                 cause += f"; did you mean {near[0]}?"
             path = [*path, unknown[1]]
-        raise located(text, path, cause) from None
+        raise located(text, path, cause.replace("Object missing required field", "needs the key")) from None
 
 
 def _keys(declared: object, path: list[str]) -> list[str]:

@@ -35,4 +35,4 @@ def explained(error: msgspec.ValidationError, declared: object) -> tuple[str, li
     steps = re.findall(r"[\w-]+|\.\.\.", where)  # msgspec names no key of a dict
     if cause.startswith("Invalid enum value") and isinstance(kind := reached(declared, steps), kinds.LiteralType):
         cause = f"{cause.removeprefix('Invalid enum value ')[:100]} is not one of {', '.join(map(str, kind.values))}"
-    return cause.replace("Object missing required field", "needs the key"), [step for step in steps if step != "..."]
+    return cause, [step for step in steps if step != "..."]

@@ -24,8 +24,8 @@ LENGTH, DURATION, PER_SECOND, PACKETS, LATELY, IN_INTERVAL, LUCK, AMOUNTS = rang
 
 
 def work_space() -> tuple[Array, Array]:
-    """A flow between two protected addresses is listed twice."""
-    return np.zeros((METER + 1, 2 * RUN + 8), np.int64), np.zeros((AMOUNTS + 6, 2 * RUN + 8))
+    """A flow between two protected addresses is listed twice, and `_count` looks past the last."""
+    return np.zeros((METER + 1, 2 * RUN + AHEAD), np.int64), np.zeros((AMOUNTS + 6, 2 * RUN + AHEAD))
 
 
 @inlined
@@ -86,10 +86,10 @@ def _measure(flows: f.Flows, first: int, count: int, late: int, ranges: Array, w
 
 @kernel
 def _locate(
-    flows: f.Flows, first: int, count: int, shard: int, shards: int, whole: Array, cells: Array, heads: Array,
-    state: Array, totals: Array,
+    flows: f.Flows, first: int, count: int, shard: int, shards: int, whole: Array, heads: Array, state: Array,
+    totals: Array,
 ) -> int:  # fmt: skip
-    """List each protected end of the run's flows, and start to fetch its meter. Return how many there are."""
+    """List each protected end of the run's flows, with the first meter of its slot. Return how many there are."""
     listed = ours = 0
     for i in range(count):
         if whole[COUNT, i] == 0:
@@ -193,7 +193,7 @@ def ingest(
         if size == 0:
             return first
         _measure(flows, first, size, until - 2 * f.SECOND, ranges, whole, reals)
-        listed = _locate(flows, first, size, shard, shards, whole, cells, heads, state, totals)
+        listed = _locate(flows, first, size, shard, shards, whole, heads, state, totals)
         _count(flows, first, listed, tick, second, whole, reals, cells, heads, dirty, state, totals)
         for at in range(listed):
             kind, packets, luck = uint64(whole[KIND, at]), reals[PACKETS, uint64(whole[ROW, at])], reals[LUCK, at]

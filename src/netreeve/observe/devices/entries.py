@@ -27,7 +27,8 @@ def device_from(fields: dict[str, Any], services: Collection[str]) -> Device:
         cause, path = explained(error, Device)
         if path == ["id"]:
             raise InputError("an id has 1 to 64 letters, digits and _.:-, and starts with a letter or digit") from None
-        raise InputError(": ".join([*path, cause.replace("needs the key", "needs a value for")])) from None
+        cause = cause.replace("Object missing required field", "needs a value for")
+        raise InputError(": ".join([*path, cause])) from None
 
 
 def _class(text: str) -> str:
